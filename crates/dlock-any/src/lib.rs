@@ -1,0 +1,1 @@
+//! Distributed locks on the backend that a URL names

@@ -1,0 +1,2 @@
+//! The dlock command: flock(1) for a fleet
+fn main() {}

@@ -1,0 +1,1 @@
+//! The conformance kit for dlock backends: cases, a fault proxy, a torture run and test servers

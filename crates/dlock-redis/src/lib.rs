@@ -1,0 +1,1 @@
+//! Distributed locks on Redis and Valkey: one server, Sentinel, Cluster or RedLock
