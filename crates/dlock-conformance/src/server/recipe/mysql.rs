@@ -98,8 +98,8 @@ impl Recipe for MySql {
     }
 
     async fn probe(&self, servers: &Servers, member: usize) -> Result<()> {
-        // The greeting ends with the name of an authentication plugin.
-        ask(servers.node(member).port, "", "_password").await.map(drop)
+        // The header of a short first packet: the greeting, or a refusal while there is no user yet.
+        ask(servers.node(member).port, "", "\0\0\0").await.map(drop)
     }
 
     async fn assemble(&self, servers: &Servers) -> Result<()> {
