@@ -1,0 +1,34 @@
+//! The one mechanism under every primitive.
+//!
+//! A call ([`Contender`]) makes a claim and hands its [`life`] to the client's background task
+//! ([`driver`]), which owns all I/O. The two meet only in the claim's [`View`], so dropping a call
+//! never drops a request half-way.
+
+mod client;
+mod contender;
+mod driver;
+mod hold;
+mod life;
+mod notifier;
+mod outbox;
+mod rules;
+mod telemetry;
+mod view;
+
+use std::time::Duration;
+
+pub(crate) use self::client::Client;
+pub(crate) use self::contender::Contender;
+pub(crate) use self::hold::{Hold, Scope};
+pub use self::notifier::Notifier;
+pub(crate) use self::view::View;
+use crate::{Error, Result};
+
+/// Gives a call to the backend a time limit.
+pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
+}
+
+fn no_answer(limit: Duration) -> Error {
+    Error::unavailable(format!("the server did not answer within {limit:.0?}"))
+}
