@@ -80,6 +80,11 @@ async fn faults(setup: Setup) -> Result<()> {
     servers.resume(leader).await?;
     until(async || write(&servers, servers.leader().await.unwrap_or(leader)).await.is_ok()).await?;
 
+    // With nothing broken, this is a planned switchover or nothing at all.
+    leader = servers.fail_over().await?;
+    servers.restart(leader).await?;
+    until(async || write(&servers, servers.leader().await.unwrap_or(leader)).await.is_ok()).await?;
+
     let addresses = servers.addresses();
     drop(servers);
     for address in addresses {
