@@ -68,7 +68,7 @@ fn hostile(mut rng: Rng) -> impl FnMut() -> Fate {
 async fn contend(locks: Locks, mut rng: Rng, history: Arc<Mutex<History>>) {
     for _ in 0..6 {
         let name = rng.choice(NAMES).unwrap();
-        let patience = rng.choice([Duration::ZERO, span(&mut rng), Duration::MAX]).unwrap();
+        let patience = [Duration::ZERO, span(&mut rng), Duration::MAX][rng.usize(0..3)];
         let mut lock = locks.rw_lock(name);
         match rng.u8(0..8) {
             0 => lock = lock.hold_at_most(span(&mut rng) + Duration::from_millis(50)),

@@ -175,7 +175,9 @@ impl Life {
         match (self.phase, outage) {
             (Phase::Queued | Phase::Held(_), _) => self.slot(Track::Round).due = Some(now),
             // In a long outbox, its own request may not get to fail in time.
-            (Phase::Entering, Some(error)) if self.stored.is_none() => self.suffer(error, now),
+            (Phase::Entering, Some(error)) if self.stored.is_none() || self.in_doubt => {
+                self.suffer(error, now);
+            }
             _ => {}
         }
     }
