@@ -1,1 +1,51 @@
-//! Distributed locks on ZooKeeper
+//! Distributed locks on ZooKeeper 3.6 or later.
+//!
+//! A claim is an ephemeral sequential node, as Curator writes it, and the client's session is the
+//! lease of all its claims.
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> dlock_zk::Result<()> {
+//! let locks = dlock_zk::connect("zk://zk1,zk2,zk3?ttl=10s").await?;
+//! let guard = locks.mutex("invoice:42").lock().await?;
+//! println!("working under token {}", guard.token());
+//! guard.unlock().await?;
+//! locks.close().await
+//! # }
+//! ```
+
+mod claims;
+mod connection;
+mod error;
+mod format;
+mod inspect;
+mod lease;
+mod options;
+mod protocol;
+mod session;
+mod wake;
+mod write;
+
+pub use dlock_core::*;
+pub use zookeeper_client;
+
+pub use crate::options::Options;
+pub use crate::protocol::ZooKeeper;
+
+/// Connects to `zk://[user:password@]host[:port],...[/chroot]`.
+///
+/// # Cancel safety
+///
+/// Safe to drop: no claim exists yet.
+pub async fn connect(url: &str) -> Result<Locks> {
+    Builder::<Options>::from_url(url)?.connect().await
+}
+
+/// Starts from typed options.
+pub fn builder(options: impl Into<Options>) -> Builder<Options> {
+    Builder::new(options.into())
+}
+
+/// No code here can panic half-way through a change, so a poisoned mutex is still sound.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
