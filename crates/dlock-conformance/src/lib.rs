@@ -21,8 +21,10 @@
 //! Every bound on time allows [`SLACK`].
 
 mod cases;
+mod failover;
 mod harness;
 pub mod proxy;
 pub mod server;
+mod torture;
 
 pub use crate::harness::{SLACK, Target, run, setups};

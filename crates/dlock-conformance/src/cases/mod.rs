@@ -6,7 +6,7 @@ mod peer;
 use crate::harness::{Case, Kind, Role};
 
 /// Everything that a child process can be asked to do.
-pub(crate) const ROLES: &[Role] = &[peer::PEER, exclusion::COUNTER];
+pub(crate) const ROLES: &[Role] = &[peer::PEER, exclusion::COUNTER, crate::torture::WORKER];
 
 /// Every case, with its group.
 pub(crate) fn all() -> Vec<(&'static str, Case)> {
@@ -20,6 +20,8 @@ pub(crate) fn all() -> Vec<(&'static str, Case)> {
         ("exclusion", exclusion::cases()),
         ("rw_lock", again_as(Kind::Write)),
         ("semaphore", again_as(Kind::Permit(1))),
+        ("failover", crate::failover::cases()),
+        ("torture", crate::torture::cases()),
     ];
     let groups = general.into_iter().chain(special);
     groups.flat_map(|(group, cases)| cases.into_iter().map(move |case| (group, case))).collect()
