@@ -1,9 +1,10 @@
 //! A contender in another process, to kill or to stop.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use dlock_core::Guard;
 use futures_util::future::select_all;
 
-use crate::harness::{Child, Context, Kind, Parent, Role, SHORT, role, soon};
+use crate::harness::{Child, Context, Kind, Parent, Promise, Role, SHORT, role, soon};
 
 pub(super) const PEER: Role = role!(contend);
 
@@ -19,6 +20,14 @@ pub(super) async fn holding(cx: &Context, name: &str) -> Result<(Child, u64)> {
     let mut child = start(cx, cx.kind(), &[name]).await?;
     let token = soon("a child process to get the lock", child.line()).await?.parse()?;
     Ok((child, token))
+}
+
+/// Fails unless the guard's token would fence off a process that had `token`.
+pub(super) fn expect_after(token: u64, guard: &Guard) -> Result<()> {
+    if guard.token().get() > token {
+        return Ok(());
+    }
+    Err(anyhow!("token {} came after {token}", guard.token()).context(Promise::Fencing))
 }
 
 /// Prints the token of its first grant. At the first line that it reads, it says whether that grant

@@ -39,9 +39,9 @@ impl Case {
         Self { load, ..self }
     }
 
-    /// The same case under another name, with [`Client::lock`](super::Client::lock) of this kind.
-    pub(crate) fn variant(self, name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, ..self }
+    /// Sets the kind of [`Client::lock`](super::Client::lock). A backend without that kind skips the case.
+    pub(crate) fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 }
 

@@ -25,7 +25,7 @@ impl Ledger {
         // The new grant is read last: if it is valid still, it was valid beside the others, and is
         // no straggler that ended before it could be noted.
         if let Some(breach) = judge(earlier, mode, guard).filter(|_| guard.is_held()) {
-            self.breach.send_modify(|first| drop(first.get_or_insert(breach)));
+            self.breach.send_modify(|first| _ = first.get_or_insert(breach));
         }
         earlier.push((mode, guard.grant()));
     }

@@ -64,7 +64,8 @@ impl Relay {
         match end {
             Ok(_) => {}
             Err(Break::Reset) => [client, server].into_iter().for_each(reset),
-            Err(Break::Detained(request)) => {
+            Err(Break::Detained(mut request)) => {
+                let _ = timeout(SETTLE, client.read_to_end(&mut request)).await;
                 reset(client);
                 self.deliver_late(server, &request).await;
             }
@@ -103,7 +104,6 @@ impl Relay {
                     Verdict::Pass => drop(to.write_all(&message).await),
                     Verdict::Reset => return Err(Break::Reset),
                     Verdict::Detain => {
-                        sleep(SETTLE).await;
                         while let Ok((_, more)) = messages.try_recv() {
                             message.extend(more);
                         }
@@ -128,6 +128,7 @@ impl Relay {
             } else if !is_request && self.number < state.faults.drop_reply_below {
                 verdict = Verdict::Reset;
             } else if is_request && self.number < state.faults.detain_below {
+                state.detained += 1;
                 verdict = Verdict::Detain;
             } else {
                 state.faults.cut_after = state.faults.cut_after.map(|left| left - 1);
@@ -142,7 +143,6 @@ impl Relay {
     }
 
     async fn deliver_late(&self, mut server: TcpStream, request: &[u8]) {
-        self.state.send_modify(|state| state.detained += 1);
         self.until(|state| state.delivering).await;
         let mut buffer = [0; 4096];
         // Whatever came meanwhile is no answer to this request.
