@@ -1,1 +1,52 @@
-//! Distributed locks on Redis and Valkey: one server, Sentinel, Cluster or RedLock
+//! Distributed locks on Redis and Valkey: one server, a primary with replicas, Sentinel, Cluster or
+//! RedLock.
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> dlock_redis::Result<()> {
+//! let locks = dlock_redis::connect("redis://127.0.0.1:6379").await?;
+//! let guard = locks.mutex("invoice:42").lock().await?;
+//! println!("working under token {}", guard.token());
+//! guard.unlock().await
+//! # }
+//! ```
+//!
+//! [`Options`] lists the URLs and their parameters. Everything else is [`dlock_core`], re-exported.
+
+mod cluster;
+mod connection;
+mod error;
+mod format;
+mod handshake;
+mod inspect;
+mod node;
+mod options;
+mod protocol;
+mod redlock;
+mod sentinel;
+mod wake;
+mod witness;
+
+pub use dlock_core::*;
+pub use redis;
+
+pub use crate::options::Options;
+pub use crate::protocol::RedisBackend;
+
+/// Connects to the servers that a URL names. See [`Options`] for its forms.
+///
+/// # Cancel safety
+///
+/// Safe to drop.
+pub async fn connect(url: &str) -> Result<Locks> {
+    Builder::<Options>::from_url(url)?.connect().await
+}
+
+/// Starts a client from [`Options`], a [`redis::Client`] or a [`redis::ConnectionInfo`].
+pub fn builder(options: impl Into<Options>) -> Builder<Options> {
+    Builder::new(options.into())
+}
+
+/// No section that holds one of this crate's mutexes can leave its data half-changed.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
