@@ -1,0 +1,225 @@
+//! Wake-ups, on a server that has no notifications.
+//!
+//! A client with waiters keeps one connection asleep in a statement that holds a user lock named
+//! after the client: its **bell**. Whoever lets one of its claims in rings the bell, by interrupting
+//! the query that holds that lock. The client then reads the queues that it waits in. So one
+//! connection serves any number of names, and a release wakes only those whose turn has come.
+//!
+//! No ring is lost between a read and the next sleep: the bell is not held then, so the ring fails
+//! and is tried again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use dlock_core::Result;
+use dlock_core::backend::{ClaimId, Mode, Notifier};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::connection::Server;
+use crate::error::{self, INTERRUPTED, NO_SUCH_THREAD, NOT_OWNER_OF_THREAD};
+use crate::format::{Change, Key, Row};
+use crate::locked;
+use crate::store::{Look, Store};
+
+/// The longest sleep: short of the 10 s at which a server logs a query as slow.
+const LONGEST_SLEEP: Duration = Duration::from_secs(8);
+
+/// A ring is tried again after 1, 2, 4... ms, for about a second. Then its client is taken for dead.
+const RETRIES: u32 = 10;
+
+fn bell(client: u64) -> String {
+    format!("'dlock1:{client:016x}'")
+}
+
+/// This client's claims that wait.
+#[derive(Debug)]
+pub(crate) struct Waiters {
+    pub notifier: Notifier,
+    state: Mutex<State>,
+    arrived: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    by_key: HashMap<Key, HashSet<ClaimId>>,
+    /// How often the listener has taken the list of names to read.
+    reads: u64,
+}
+
+impl Waiters {
+    pub(crate) fn new(notifier: Notifier) -> Self {
+        Self { notifier, state: Mutex::default(), arrived: Notify::new() }
+    }
+
+    /// Take this before a claim is entered, for [`add`](Self::add).
+    pub(crate) fn mark(&self) -> u64 {
+        locked(&self.state).reads
+    }
+
+    pub(crate) fn add(&self, key: &Key, claim: ClaimId, mark: u64) {
+        let mut state = locked(&self.state);
+        // A ring for this claim may have been answered by a read that left its name out.
+        if state.reads != mark && !state.by_key.contains_key(key) {
+            self.notifier.wake(claim);
+        }
+        state.by_key.entry(key.clone()).or_default().insert(claim);
+        self.arrived.notify_one();
+    }
+
+    /// Returns whether the claim was waiting.
+    pub(crate) fn remove(&self, key: &Key, claim: ClaimId) -> bool {
+        let by_key = &mut locked(&self.state).by_key;
+        let Some(claims) = by_key.get_mut(key) else { return false };
+        let was_waiting = claims.remove(&claim);
+        if claims.is_empty() {
+            by_key.remove(key);
+        }
+        was_waiting
+    }
+
+    /// Tells those of a lock's holders that are still waiting here.
+    pub(crate) fn grant(&self, key: &Key, holders: &[Row]) {
+        for row in holders.iter().filter(|row| self.remove(key, row.id)) {
+            if row.revoked {
+                self.notifier.wake(row.id);
+            } else {
+                self.notifier.granted(row.id, row.token);
+            }
+        }
+    }
+
+    /// Wakes a claim of this client, even one that is not added yet. For any other, returns whose
+    /// bell to ring.
+    pub(crate) fn route(&self, claim: ClaimId) -> Option<u64> {
+        let client = (claim.get() >> 64) as u64;
+        if client != self.notifier.client() {
+            return Some(client);
+        }
+        self.notifier.wake(claim);
+        None
+    }
+
+    fn is_empty(&self) -> bool {
+        locked(&self.state).by_key.is_empty()
+    }
+
+    fn look(&self) -> Look {
+        let (mut state, mut look) = (locked(&self.state), Look::default());
+        state.reads += 1;
+        state.by_key.keys().for_each(|key| look.queues.want(key.clone(), Mode::Exclusive));
+        look
+    }
+
+    /// Whether a claim has ever waited, so that the listener may be asleep on the server.
+    pub(crate) fn has_listened(&self) -> bool {
+        self.mark() > 0
+    }
+}
+
+/// The task that answers this client's bell.
+pub(crate) async fn listen(store: Arc<Store>) {
+    loop {
+        while store.waiters.is_empty() {
+            store.waiters.arrived.notified().await;
+        }
+        if let Err(error) = listen_while_wanted(&store).await {
+            tracing::debug!(%error, "cannot listen for wake-ups");
+            sleep(store.server.timeout / 8).await;
+        }
+    }
+}
+
+async fn listen_while_wanted(store: &Store) -> Result<()> {
+    let Store { server, waiters, .. } = store;
+    // An interruption may land late, and must never hit a commit.
+    let mut connection = server.within(Duration::ZERO, server.dedicated()).await?;
+    let (bell, nap) = (bell(waiters.notifier.client()), server.patience.min(LONGEST_SLEEP));
+    // If the bell is still held by a connection that we gave up, wait for that one to be woken.
+    let seconds = nap.as_secs();
+    let statement = format!(
+        "DO IF(GET_LOCK({bell}, 0), SLEEP({seconds}), GET_LOCK({bell}, {seconds})), \
+         RELEASE_LOCK({bell})"
+    );
+    loop {
+        let look = waiters.look();
+        if !look.queues.is_done() {
+            server.within(Duration::ZERO, store.apply(&Change::default(), look)).await?;
+        }
+        let start = Instant::now();
+        match server.within(nap, connection.query(&statement)).await {
+            Err(error) if error::cause(&error) != Some(INTERRUPTED) => return Err(error),
+            _ if start.elapsed() > nap / 2 && waiters.is_empty() => break,
+            _ => {}
+        }
+    }
+    connection.close().await;
+    Ok(())
+}
+
+/// The bells of other clients.
+#[derive(Debug, Default)]
+pub(crate) struct Bells {
+    /// The clients to ring again, with the retries that each has had.
+    unanswered: Mutex<BTreeMap<u64, u32>>,
+    missed: Notify,
+}
+
+impl Bells {
+    /// It cannot fail: a waiter that is not woken asks at its next renewal.
+    pub(crate) async fn ring(&self, server: &Server, clients: BTreeSet<u64>) {
+        for client in clients {
+            if !ring(server, client).await {
+                locked(&self.unanswered).insert(client, 0);
+                self.missed.notify_one();
+            }
+        }
+    }
+
+    /// Waits, and rings again those that did not answer. Returns whether there were any.
+    pub(crate) async fn retry(&self, server: &Server) -> bool {
+        let Some(&least) = locked(&self.unanswered).values().min() else { return false };
+        // A new miss cuts the pause short.
+        let _ = timeout(Duration::from_millis(1 << least), self.missed.notified()).await;
+        let clients = locked(&self.unanswered).clone();
+        for (client, retries) in clients {
+            // Counted first, so that a miss of a newer ring shows as a count of zero.
+            locked(&self.unanswered).insert(client, retries + 1);
+            let answered = timeout(server.timeout, ring(server, client)).await;
+            let mut unanswered = locked(&self.unanswered);
+            if (answered == Ok(true) || retries + 1 >= RETRIES)
+                && unanswered.get(&client) != Some(&0)
+            {
+                unanswered.remove(&client);
+            }
+        }
+        true
+    }
+}
+
+/// The task that rings again.
+pub(crate) async fn keep_ringing(store: Arc<Store>) {
+    loop {
+        store.bells.missed.notified().await;
+        while store.bells.retry(&store.server).await {}
+    }
+}
+
+/// Rings once, and returns whether there is no use in trying again.
+pub(crate) async fn ring(server: &Server, client: u64) -> bool {
+    static WARNING: Once = Once::new();
+    let statement = format!("KILL QUERY IS_USED_LOCK({})", bell(client));
+    match server.query_expecting(&statement, &[NO_SUCH_THREAD, NOT_OWNER_OF_THREAD]).await {
+        Ok(Ok(_)) => true,
+        Ok(Err(error)) if error::cause(&error) == Some(NOT_OWNER_OF_THREAD) => {
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "a waiter under another MySQL user cannot be woken, and will be late"
+                );
+            });
+            true
+        }
+        _ => false,
+    }
+}
