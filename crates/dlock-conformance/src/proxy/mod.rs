@@ -17,6 +17,8 @@
 //! ```
 
 mod relay;
+#[cfg(test)]
+mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{io, sync::Arc, time::Duration};
