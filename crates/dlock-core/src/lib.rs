@@ -30,6 +30,7 @@ mod mutex;
 mod rw_lock;
 mod semaphore;
 
+use crate::backend::locked;
 pub use crate::backend::{Entry, Feature, Holder, Listing, Mode, Profile};
 pub use crate::builder::Builder;
 pub use crate::election::{Election, Leader};
@@ -40,8 +41,3 @@ pub use crate::locks::{Locks, Owner};
 pub use crate::mutex::Mutex;
 pub use crate::rw_lock::RwLock;
 pub use crate::semaphore::Semaphore;
-
-/// Locks a mutex even if it is poisoned: guards are dropped during panics, and must not panic again.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

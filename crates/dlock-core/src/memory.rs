@@ -117,7 +117,7 @@ impl MemoryBackend {
 impl Backend for MemoryBackend {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("memory", self.ttl).with(Feature::ALL);
-        profile.batch = 256;
+        (profile.batch, profile.orders_entries) = (256, true);
         profile
     }
 

@@ -56,15 +56,16 @@ pub trait Connector: Send + Sized {
 /// - **Make tokens rise.** A grant's token is above that of every earlier grant on the name with
 ///   which it conflicts, is at most `i64::MAX`, and never changes.
 /// - **Be safe to repeat.** Any request may arrive twice, or late. It acts only on the claim whose
-///   id it carries, and only [`Op::Enter`] creates one.
+///   id it carries, and only [`Op::Enter`] creates one. What a late `Enter` creates must end
+///   within a lease.
 /// - **Fail honestly.** [`ErrorKind::Unavailable`] means that the request may or may not have been
 ///   applied, and it is sent again. Any other kind means that it changed nothing, and ends the wait.
 ///   An error is never reported as [`Status::Busy`] or [`Status::Absent`].
 ///
 /// # What it may rely on
 ///
-/// - A batch has at most [`Profile::batch`] requests, and for each name at most one `Enter`, which
-///   comes after that name's other requests.
+/// - A batch has at most [`Profile::batch`] requests. Unless [`Profile::orders_entries`] is set,
+///   it has at most one `Enter` for each name, which comes after that name's other requests.
 /// - A name's requests travel in one batch at a time. The exception is the renewal round, whose
 ///   batches hold only [`Op::Renew`] and run beside the others.
 /// - A claim that may have been stored gets a `Withdraw`, repeated until it succeeds or the lease
@@ -103,6 +104,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Ends connections and background tasks. No guard is valid any more, and no call follows. The
     /// future is dropped after [`Profile::timeout`], so stop tasks before waiting for the server.
     async fn close(&self) {}
+}
+
+/// Locks a mutex even if it is poisoned: claims are dropped during panics, and must not panic again.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 fn no_inspection() -> Error {

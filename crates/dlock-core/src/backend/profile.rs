@@ -49,8 +49,12 @@ pub struct Profile {
     /// The most batches in flight, for calls and again for the renewal round. The default is 2.
     pub lanes: usize,
     /// Whether the client's claims live on one lease. Such a claim does not end by itself, so its
-    /// withdrawal is repeated for as long as the client lives. The default is `false`.
+    /// withdrawal is repeated for as long as the client lives, and the backend must see to it that
+    /// an `Enter` which arrives after its own `Withdraw` does not stay. The default is `false`.
     pub shared_lease: bool,
+    /// Whether a batch may enter several claims on one name. The default is `false`, which suits a
+    /// server that cannot order the writes of one transaction.
+    pub orders_entries: bool,
     lacks: BTreeMap<Feature, &'static str>,
 }
 
@@ -58,7 +62,8 @@ impl Profile {
     /// The profile of a backend with a mutex and no [`Feature`].
     pub fn new(server: impl Into<String>, ttl: Duration) -> Self {
         let lacks = Feature::ALL.map(|feature| (feature, "the backend does not offer it")).into();
-        Self { server: server.into(), ttl, batch: 1, lanes: 2, shared_lease: false, lacks }
+        let (shared_lease, orders_entries) = (false, false);
+        Self { server: server.into(), ttl, batch: 1, lanes: 2, shared_lease, orders_entries, lacks }
     }
 
     /// Declares features.

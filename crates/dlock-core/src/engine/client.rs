@@ -74,11 +74,11 @@ impl Client {
     }
 
     pub(crate) async fn close(&self) -> Result<()> {
-        self.closed.store(true, Relaxed);
+        let again = self.closed.swap(true, Relaxed);
         let (done, closed) = oneshot::channel();
         self.notifier.send(Message::Close(Some(done)));
-        // No answer means that the task had ended already.
-        closed.await.unwrap_or(Ok(()))
+        // No answer means that the task had ended: by an earlier call, or else with its runtime.
+        closed.await.unwrap_or_else(|_| if again { Ok(()) } else { Err(Error::closed()) })
     }
 }
 

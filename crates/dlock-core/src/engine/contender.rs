@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 use tracing::Instrument;
 
 use super::life::Terms;
 use super::view::{Seen, Stage};
 use super::{Hold, Scope, no_answer, telemetry};
 use crate::backend::Moment;
-use crate::{Error, Feature, Guard, Holder, LossReason, Mode, Result, limits};
+use crate::{Error, ErrorKind, Feature, Guard, Holder, LossReason, Mode, Result, limits};
 
 /// Everything about a call but its mode and its patience.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl Contender {
             loop {
                 let hold = Hold::obtain(self, mode, true)?;
                 hold.view.until(|seen| !seen.is_unsettled()).await;
-                if let Some(token) = hold.view.with(take)? {
+                if let Some(token) = hold.view.with(|seen| take(seen, !hold.claim.waits))? {
                     return Ok(Guard::new(hold, token));
                 }
             }
@@ -73,13 +73,13 @@ impl Contender {
             let answered = hold.view.until(|seen| !matches!(seen.stage, Stage::Pending));
             let _ = timeout_at(answer_by.instant(), answered).await;
 
-            let (token, stage, trouble) =
-                hold.view.with(|seen| (take(seen), seen.stage.clone(), seen.trouble.clone()));
+            let (token, stage, trouble) = hold.view.with(|seen| {
+                (take(seen, waits && !hold.claim.waits), seen.stage.clone(), seen.trouble.clone())
+            });
             match (token?, stage) {
                 (Some(token), _) => return Ok(Some(Guard::new(hold, token))),
                 (_, Stage::Pending) => return Err(trouble.unwrap_or_else(|| no_answer(answer))),
-                // The withdrawal shows that the wait did not end during a silent outage.
-                (_, Stage::Waiting) => return Hold::release(hold).await.map(|()| None),
+                (_, Stage::Waiting) => return self.give_up(hold).await.map(|()| None),
                 (_, Stage::Refused) if !waits => {
                     // Busy is the answer either way, but the next caller should not meet this claim.
                     let _ = timeout_at(answer_by.instant(), Hold::release(hold)).await;
@@ -88,6 +88,23 @@ impl Contender {
                 _ => {}
             }
         }
+    }
+
+    /// Ends a wait with a word from the server, which shows that it did not end in a silent outage.
+    async fn give_up(&self, hold: Arc<Hold>) -> Result<()> {
+        if Arc::strong_count(&hold) == 1 {
+            return Hold::release(hold).await;
+        }
+        // Another call of the same owner waits on, so no withdrawal will bring that word.
+        let (client, asked) = (&self.scope.client, Some(Moment::now()));
+        client.notifier.wake(hold.claim.id);
+        let heard = |seen: &Seen| seen.heard >= asked || !seen.is_unsettled();
+        let _ = timeout(client.rules.answer(), hold.view.until(heard)).await;
+        hold.view.with(|seen| match &seen.stage {
+            Stage::Failed(error) => Err(error.clone()),
+            _ if heard(seen) => Ok(()),
+            _ => Err(seen.trouble.clone().unwrap_or_else(|| no_answer(client.rules.answer()))),
+        })
     }
 
     fn check(&self, mode: Mode) -> Result<()> {
@@ -103,10 +120,14 @@ impl Contender {
     }
 }
 
-/// The token to make a guard with, if the claim has come to that.
-fn take(seen: &mut Seen) -> Result<Option<u64>> {
+/// The token to make a guard with, if the claim has come to that. A caller is `more_patient` if it
+/// waits, and has joined its owner's claim that does not.
+fn take(seen: &mut Seen, more_patient: bool) -> Result<Option<u64>> {
     let _ = seen.validity();
     match seen.stage {
+        Stage::Failed(ref error) if more_patient && error.kind() == ErrorKind::Unavailable => {
+            Ok(None)
+        }
         Stage::Failed(ref error) => Err(error.clone()),
         Stage::Lost { reason: LossReason::Closed, .. } => Err(Error::closed()),
         Stage::Lost { reason, .. } if seen.taken => Err(reason.into()),

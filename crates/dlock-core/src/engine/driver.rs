@@ -1,9 +1,9 @@
 //! A client's background task. It owns every claim, and does all of their I/O.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::{pin::pin, sync::Arc};
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::life::{Life, Track, Trip};
 use super::notifier::{Inbox, Message};
 use super::{outbox::Outbox, rules::Rules, telemetry, within};
-use crate::backend::{Backend, ClaimId, Moment, Reply, Request};
-use crate::{Error, ErrorKind, Profile, Result};
+use crate::backend::{Backend, ClaimId, Moment, Op, Reply, Request, Status};
+use crate::{Error, ErrorKind, Mode, Profile, Result};
 
 /// A batch that has come back.
 struct Landing {
@@ -35,6 +35,8 @@ pub(super) struct Driver {
     /// The lanes that are free, by track.
     lanes: [usize; 2],
     alarms: BTreeSet<(Moment, ClaimId)>,
+    /// The claims whose withdrawal has failed, and is still to be done.
+    stalled: BTreeSet<(Arc<str>, ClaimId)>,
     next_round: Option<Moment>,
     /// The latest failure, if nothing has worked since.
     outage: Option<Error>,
@@ -56,11 +58,12 @@ impl Driver {
             backend,
             rules: Rules::new(profile),
             batch: profile.batch.max(1),
-            calls: Outbox::default(),
+            calls: Outbox::new(profile),
             renewals: VecDeque::new(),
             flights: FuturesUnordered::new(),
             lanes: [profile.lanes.max(1); 2],
             alarms: BTreeSet::new(),
+            stalled: BTreeSet::new(),
             next_round: None,
             outage: None,
             closing: None,
@@ -153,7 +156,13 @@ impl Driver {
             }
             self.alarms.extend(alarm.map(|moment| (moment, id)));
         }
+        if life.is_stalled() {
+            self.stalled.insert((life.claim.name.clone(), id));
+        }
         if life.is_done() {
+            if !self.stalled.is_empty() {
+                self.stalled.remove(&(life.claim.name.clone(), id));
+            }
             if let Some(Closing { failure, .. }) = &mut self.closing {
                 *failure = failure.take().or_else(|| life.abandoned());
             }
@@ -161,7 +170,7 @@ impl Driver {
             return;
         }
         if plan.call {
-            self.calls.push(&life.claim.name, id, life.is_entering());
+            self.calls.push(&life.claim, life.is_entering());
         }
         if plan.round {
             self.renewals.push_back(id);
@@ -172,7 +181,7 @@ impl Driver {
         while self.lanes[track as usize] > 0 {
             let request = |id| self.lives.get_mut(&id)?.request(track, sent);
             let batch: Vec<_> = match track {
-                Track::Call => self.calls.take(self.batch, request),
+                Track::Call => self.calls.take(request),
                 Track::Round => {
                     let due = std::iter::from_fn(|| self.renewals.pop_front());
                     due.filter_map(request).take(self.batch).collect()
@@ -184,7 +193,10 @@ impl Driver {
             self.lanes[track as usize] -= 1;
             let (backend, limit) = (self.backend.clone(), self.rules.timeout());
             self.flights.push(Box::pin(async move {
-                let replies = within(limit, backend.execute(&batch)).await;
+                // If a panic ended this task, nothing would withdraw the client's claims.
+                let call = AssertUnwindSafe(within(limit, backend.execute(&batch))).catch_unwind();
+                let replies =
+                    call.await.unwrap_or_else(|_| Err(Error::unavailable("the backend panicked")));
                 Landing { track, sent, batch, replies }
             }));
         }
@@ -192,9 +204,6 @@ impl Driver {
 
     fn land(&mut self, Landing { track, sent, batch, replies }: Landing) {
         self.lanes[track as usize] += 1;
-        if track == Track::Call {
-            self.calls.landed(&batch);
-        }
         let replies = match replies {
             Ok(replies) if replies.len() == batch.len() => replies,
             Ok(_) => {
@@ -214,8 +223,46 @@ impl Driver {
         // As good as random on a real clock, and repeatable under paused time.
         let seed = (sent - self.started).as_nanos() as u64;
         let trip = Trip { track, sent, now: Moment::now(), seed };
-        for (request, reply) in batch.iter().zip(replies) {
+        for (request, mut reply) in batch.iter().zip(replies) {
+            if let (Op::Enter, &Ok(Reply { status, .. })) = (request.op, &reply) {
+                reply = self.entered(request, status, trip.now).and(reply);
+            }
             self.update(request.claim.id, trip.now, |life| life.answer(request, reply, trip));
         }
+        if track == Track::Call {
+            self.calls.landed(&batch);
+        }
+    }
+
+    /// Applies the answer to an `Enter` to the client's other claims on the name.
+    fn entered(
+        &mut self,
+        Request { claim, .. }: &Request,
+        status: Status,
+        now: Moment,
+    ) -> Result<()> {
+        let blocked = matches!(status, Status::Busy | Status::Waiting);
+        if blocked && !self.stalled.is_empty() {
+            let ends = [0, u128::MAX].map(|id| (claim.name.clone(), ClaimId::from(id)));
+            let own: Vec<_> = self.stalled.range(&ends[0]..=&ends[1]).map(|&(_, id)| id).collect();
+            own.iter().for_each(|&id| self.update(id, now, |life| life.hurry(now)));
+            // It may have met only this client's own leavings, which is not "busy".
+            if !own.is_empty() {
+                let doubt = || Error::unavailable("an earlier claim is still being withdrawn");
+                return if claim.waits { Ok(()) } else { Err(doubt()) };
+            }
+        }
+        let shuts_out = |mode| match status {
+            Status::Held(_) => mode == Mode::Exclusive || claim.mode == Mode::Exclusive,
+            _ => blocked && (mode == Mode::Exclusive || mode == claim.mode),
+        };
+        for id in self.calls.left_behind(&claim.name) {
+            self.update(id, now, |life| {
+                if shuts_out(life.claim.mode) {
+                    life.refuse_unsent(now);
+                }
+            });
+        }
+        Ok(())
     }
 }

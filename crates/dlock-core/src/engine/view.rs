@@ -35,6 +35,8 @@ pub(super) struct Seen {
     pub stage: Stage,
     /// Why the latest request came to nothing, if it did.
     pub trouble: Option<Error>,
+    /// When the server last said that it must wait.
+    pub heard: Option<Moment>,
     /// Whether a guard was made from the grant.
     pub taken: bool,
     /// How the release went, once there is nothing more to wait for.
@@ -79,7 +81,13 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new() -> Self {
-        let seen = Seen { stage: Stage::Pending, trouble: None, taken: false, withdrawn: None };
+        let seen = Seen {
+            stage: Stage::Pending,
+            trouble: None,
+            heard: None,
+            taken: false,
+            withdrawn: None,
+        };
         Self { seen: Mutex::new(seen), changed: Notify::new() }
     }
 

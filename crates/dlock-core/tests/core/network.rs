@@ -88,7 +88,10 @@ impl Connector for Network {
 #[async_trait]
 impl Backend for Remote {
     fn profile(&self) -> Profile {
-        self.1.profile()
+        let mut profile = self.1.profile();
+        // As on the servers with the least room in a batch.
+        (profile.batch, profile.orders_entries) = (63, false);
+        profile
     }
 
     async fn execute(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {

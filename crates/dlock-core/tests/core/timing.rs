@@ -84,3 +84,60 @@ async fn close_gives_up_on_a_dead_server_and_says_so() {
     assert_eq!(locks.close().await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(start.elapsed() <= T / 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn close_in_a_silent_outage_takes_no_longer_with_many_claims() {
+    let network = Network::to(&Memory::new());
+    let locks = network.client().await;
+    let guards = locks.lock_all((0..5000).map(|number| number.to_string())).await.unwrap();
+    network.set(|| Fate::SILENT);
+    drop(guards);
+    let start = Instant::now();
+    assert!(locks.close().await.is_err());
+    assert!(start.elapsed() <= T * 3 / 4, "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn hundreds_of_tries_on_one_name_all_get_an_answer() {
+    let network = Network::to(&Memory::new());
+    network.set(|| Fate::delivered(T / 1000));
+    let mutex = network.client().await.mutex("a");
+    let answers = join_all((0..500).map(|_| mutex.try_lock())).await;
+    assert_eq!(answers.iter().filter(|answer| answer.as_ref().unwrap().is_some()).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_is_not_busy_against_its_own_failed_try() {
+    let network = Network::to(&Memory::new());
+    let mutex = network.client().await.mutex("a");
+    let mut fates = [Fate { reset: true, ..Fate::delivered(Duration::ZERO) }].into_iter();
+    network.set(move || fates.next().unwrap_or(Fate::REFUSED));
+    mutex.try_lock().await.unwrap_err();
+    sleep(T / 10).await;
+    network.heal();
+    assert!(mutex.try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_call_of_an_owner_keeps_its_own_patience_in_an_outage() {
+    let network = Network::to(&Memory::new());
+    let locks = network.client().await;
+    let mutex = locks.owner().mutex("a");
+    network.set(|| Fate::REFUSED);
+    let heal = async {
+        sleep(T / 2).await;
+        network.heal();
+    };
+    let (tried, waited, ()) = tokio::join!(biased; mutex.try_lock(), mutex.lock(), heal);
+    assert!(tried.is_err() && waited.is_ok());
+
+    let rival = locks.owner().mutex("a");
+    let cut = async {
+        sleep(T / 20).await;
+        network.set(|| Fate::SILENT);
+    };
+    let (early, late, _, ()) =
+        tokio::join!(rival.try_lock_for(T / 40), rival.try_lock_for(T / 10), rival.lock(), cut);
+    assert!(early.unwrap().is_none());
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::Unavailable);
+}

@@ -135,6 +135,22 @@ impl Life {
         self.phase == Phase::Done
     }
 
+    pub(super) fn is_stalled(&self) -> bool {
+        matches!(self.phase, Phase::Leaving(_)) && self.failing_since.is_some()
+    }
+
+    /// Cuts short the pause before its next call.
+    pub(super) fn hurry(&mut self, now: Moment) {
+        self.slot(Track::Call).due = Some(now);
+    }
+
+    /// Another claim's answer has shown that this one, which does not wait, would be refused.
+    pub(super) fn refuse_unsent(&mut self, now: Moment) {
+        if self.is_entering() && self.stored.is_none() {
+            self.end_wait(Stage::Refused, now);
+        }
+    }
+
     /// Why the claim may still be on the server, if it ended without a confirmed withdrawal.
     pub(super) fn abandoned(&self) -> Option<Error> {
         self.stored.and_then(|_| self.view.with(|seen| seen.withdrawn.clone()?.err()))
@@ -165,20 +181,19 @@ impl Life {
             (Phase::Queued, Some(token)) => self.grant(token, now),
             // It overtook the reply, which says how long the lease runs.
             (Phase::Entering, Some(token)) => self.token = Some(token),
-            (Phase::Entering | Phase::Queued, None) => self.slot(Track::Call).due = Some(now),
+            (Phase::Entering | Phase::Queued, None) => self.hurry(now),
             _ => {}
         }
     }
 
     /// A renewal round begins. `outage` is the client's latest failure, if nothing worked since.
     pub(super) fn round(&mut self, outage: Option<&Error>, now: Moment) {
-        match (self.phase, outage) {
-            (Phase::Queued | Phase::Held(_), _) => self.slot(Track::Round).due = Some(now),
-            // In a long outbox, its own request may not get to fail in time.
-            (Phase::Entering, Some(error)) if self.stored.is_none() || self.in_doubt => {
-                self.suffer(error, now);
-            }
-            _ => {}
+        if matches!(self.phase, Phase::Queued | Phase::Held(_)) {
+            self.slot(Track::Round).due = Some(now);
+        }
+        // In a long outbox, its own request may not get to fail in time.
+        if let Some(error) = outage {
+            self.suffer(error, now);
         }
     }
 
@@ -227,7 +242,7 @@ impl Life {
             self.leave(now);
         }
         let (Phase::Leaving(since), Some(stored)) = (self.phase, self.stored) else { return None };
-        // Both wait for a failure, so that a withdrawal in a long outbox is tried at least once.
+        // Both wait for a failure, so that a long outbox alone abandons nothing.
         let failing_since = self.failing_since?.max(since);
         let lapsed = (!self.rules.shared_lease).then(|| stored + self.rules.ttl);
         let end = earliest([lapsed, self.closing.then(|| failing_since + self.rules.round())])?;

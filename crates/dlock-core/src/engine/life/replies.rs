@@ -121,10 +121,10 @@ impl Life {
             }
             return self.end_wait(Stage::Refused, trip.now);
         }
-        let was = std::mem::replace(&mut self.phase, phase);
-        if was == Phase::Entering {
-            self.view.publish(|seen| (seen.stage, seen.trouble) = (Stage::Waiting, None));
-        }
+        self.phase = phase;
+        self.view.publish(|seen| {
+            (seen.stage, seen.trouble, seen.heard) = (Stage::Waiting, None, Some(trip.now));
+        });
         if phase == Phase::Entering || self.rules.polls {
             self.retry(Track::Call, trip);
         } else {
