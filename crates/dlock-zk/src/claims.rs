@@ -19,6 +19,7 @@ pub(crate) struct Node {
     pub token: Option<u64>,
     /// Whether it arrived to find nobody, in a container of dlock's. It then takes that along.
     pub alone: bool,
+    weight: usize,
 }
 
 /// A claim is noted here before its node is asked for, and until that is known to be gone. So a
@@ -29,6 +30,7 @@ pub(crate) struct Claims {
     waiters: BTreeMap<(Arc<str>, u32), Arc<Claim>>,
     /// Locks whose container was still there when this client's last claim left.
     left_standing: HashSet<Arc<str>>,
+    weight: usize,
 }
 
 /// What an ephemeral node of the session turned out to be.
@@ -49,13 +51,21 @@ impl Claims {
         self.nodes.get_mut(&key(claim)).map(change);
     }
 
-    pub(crate) fn note(&mut self, claim: &Claim) {
-        self.nodes.entry(key(claim)).or_default();
+    /// The sum of its claims' [weights](format::Root::weight).
+    pub(crate) fn weight(&self) -> usize {
+        self.weight
     }
 
-    pub(crate) fn forget(&mut self, claim: &Claim) -> Option<Node> {
+    pub(crate) fn note(&mut self, claim: &Claim, weight: usize) {
+        self.nodes.entry(key(claim)).or_insert_with(|| {
+            self.weight += weight;
+            Node { weight, ..Node::default() }
+        });
+    }
+
+    pub(crate) fn forget(&mut self, claim: &Claim) {
         self.stop_waiting(claim);
-        self.nodes.remove(&key(claim))
+        self.weight -= self.nodes.remove(&key(claim)).map_or(0, |node| node.weight);
     }
 
     pub(crate) fn start_waiting(&mut self, claim: &Arc<Claim>) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{cell::Cell, future::poll_fn};
 
-use dlock_core::backend::{Moment, Notifier};
+use dlock_core::backend::{Moment, Notifier, locked};
 use dlock_core::{Profile, Result};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
@@ -17,7 +17,6 @@ use crate::claims::Claims;
 use crate::error::{classify, is_outage};
 use crate::format::Root;
 use crate::lease::Lease;
-use crate::locked;
 use crate::wake::Poke;
 
 /// What outlives a connection.

@@ -19,7 +19,7 @@ const MARKERS: [(&str, Mode); 5] = [
 ];
 
 /// The parent of every lock's node.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Root(String);
 
 impl Root {
@@ -44,6 +44,12 @@ impl Root {
 
     pub(crate) fn child(&self, name: &str, child: &str) -> String {
         format!("{}/{}/{child}", self.0, escape(name))
+    }
+
+    /// The most bytes that the path of a claim on this lock takes in a transaction.
+    pub(crate) fn weight(&self, name: &str) -> usize {
+        // A length, a slash, and the longest child: a permit whose count has ten digits.
+        self.lock(name).len() + 4 + 1 + 67
     }
 
     pub(crate) fn claim(&self, claim: &Claim, sequence: u32) -> String {

@@ -13,6 +13,7 @@
 //! # }
 //! ```
 
+mod batch;
 mod claims;
 mod connection;
 mod error;
@@ -21,7 +22,9 @@ mod inspect;
 mod lease;
 mod options;
 mod protocol;
+mod servers;
 mod session;
+mod sessions;
 mod wake;
 mod write;
 
@@ -43,9 +46,4 @@ pub async fn connect(url: &str) -> Result<Locks> {
 /// Starts from typed options.
 pub fn builder(options: impl Into<Options>) -> Builder<Options> {
     Builder::new(options.into())
-}
-
-/// No code here can panic half-way through a change, so a poisoned mutex is still sound.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

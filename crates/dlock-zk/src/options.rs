@@ -6,7 +6,8 @@ use zookeeper_client::{Acl, Acls, Client, Connector};
 
 use crate::format::Root;
 use crate::protocol::ZooKeeper;
-use crate::session::{Servers, Session};
+use crate::servers::Servers;
+use crate::sessions::Sessions;
 
 const PORT: u16 = 2181;
 
@@ -92,8 +93,10 @@ impl backend::Connector for Options {
     async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<ZooKeeper> {
         let root = Root::new(&self.chroot, settings.prefix.as_deref())?;
         let hosts = self.hosts.split(',').map(|host| Host::parse(host, PORT));
-        let servers = Servers::new(hosts.collect::<Result<_>>()?, self.tls, self.connector);
-        Session::start(servers, settings.ttl, root, self.acl, notifier).await.map(ZooKeeper::new)
+        let hosts = hosts.collect::<Result<_>>()?;
+        let servers = Servers::new(hosts, self.tls, self.connector, notifier.client());
+        let sessions = Sessions::start(servers, settings.ttl, root, self.acl, notifier).await?;
+        Ok(ZooKeeper { server: format!("ZooKeeper at {}", self.hosts), sessions })
     }
 }
 

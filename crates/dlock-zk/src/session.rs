@@ -4,19 +4,19 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::{future::pending, time::Duration};
 
-use dlock_core::backend::{Host, Moment, Notifier, Settings};
-use dlock_core::{Error, ErrorKind, Result};
-use tokio::net::TcpStream;
+use dlock_core::backend::{Moment, Notifier, Settings, locked};
+use dlock_core::{ErrorKind, Result};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
-use zookeeper_client::{Acl, Connector, Error as ZkError, SessionInfo};
+use tokio::time::sleep;
+use zookeeper_client::{Acl, Error as ZkError, SessionInfo};
 
 use crate::claims::{Claims, Found};
-use crate::connection::{Connection, Dialled, Shared, dial};
+use crate::connection::{Connection, Dialled, Shared};
 use crate::error::{classify, is_outage, lost_connection};
 use crate::format::Root;
-use crate::{locked, wake};
+use crate::servers::Servers;
+use crate::wake;
 
 /// The connection for calls to use, or why there is none.
 type Current = Result<Weak<Connection>>;
@@ -25,7 +25,6 @@ type Current = Result<Weak<Connection>>;
 #[derive(Debug)]
 pub(crate) struct Session {
     pub ttl: Duration,
-    pub hosts: Vec<Host>,
     pub shared: Arc<Shared>,
     current: watch::Receiver<Current>,
     stop: Arc<Notify>,
@@ -40,20 +39,19 @@ impl Session {
         acl: Vec<Acl>,
         notifier: Notifier,
     ) -> Result<Self> {
-        // Clients spread over the servers.
-        servers.turn = (notifier.client() % servers.hosts.len() as u64) as usize;
         let first = servers.reach(ttl).await?;
-        let (ttl, hosts) = (first.client.session_timeout(), servers.hosts.clone());
+        let ttl = first.client.session_timeout();
         let shared = Arc::new(Shared { root, acl, notifier, claims: Mutex::default() });
         let (publish, current) = watch::channel(Err(lost_connection()));
         let stop = Arc::new(Notify::new());
         let keeper = Keeper { servers, ttl, shared: shared.clone(), publish, abandoned: None };
         let mut task = JoinSet::new();
         task.spawn(keeper.run(first, stop.clone()));
-        let session = Self { ttl, hosts, shared, current, stop, task: Mutex::new(task) };
+        let session = Self { ttl, shared, current, stop, task: Mutex::new(task) };
 
         // ZooKeeper accepts any password, and a wrong one shows only as a missing right.
-        match session.connection().await?.probe().await? {
+        let outcome = session.connection().await?.probe().await?;
+        match outcome {
             Ok(_) | Err((_, ZkError::NoNode)) => Ok(session),
             Err((_, error)) => {
                 session.close().await;
@@ -86,70 +84,6 @@ impl Session {
         self.stop.notify_one();
         let mut task = std::mem::take(&mut *locked(&self.task));
         task.join_next().await;
-    }
-}
-
-/// The members of the ensemble, taken in turn.
-pub(crate) struct Servers {
-    hosts: Vec<Host>,
-    tls: bool,
-    connector: Connector,
-    turn: usize,
-}
-
-impl Servers {
-    pub(crate) fn new(hosts: Vec<Host>, tls: bool, connector: Connector) -> Self {
-        let connector = connector.with_readonly(false).with_fail_eagerly();
-        Self { hosts, tls, connector: connector.with_connection_timeout(Duration::ZERO), turn: 0 }
-    }
-
-    fn host(&self) -> &Host {
-        &self.hosts[self.turn % self.hosts.len()]
-    }
-
-    async fn dial(
-        &self,
-        ttl: Duration,
-        session: Option<SessionInfo>,
-        limit: Duration,
-    ) -> Result<Dialled, ZkError> {
-        let connector = self.connector.clone().with_session_timeout(ttl);
-        let connector = session.into_iter().fold(connector, Connector::with_session);
-        let address = format!("{}://{}", if self.tls { "tcp+tls" } else { "tcp" }, self.host());
-        timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout))
-    }
-
-    /// Opens the first session. The driver allows a handshake only 2/5 of the lease that is asked
-    /// for, so each server gets three tries.
-    async fn reach(&mut self, ttl: Duration) -> Result<Dialled> {
-        let limit = Settings::CONNECT_TIMEOUT / self.hosts.len() as u32;
-        let mut tries = 3 * self.hosts.len();
-        loop {
-            tries -= 1;
-            match self.dial(ttl, None, limit).await {
-                Ok(dialled) => return Ok(dialled),
-                Err(error) if !is_outage(&error) => return Err(classify(error)),
-                Err(_) if tries > 0 => self.turn += 1,
-                Err(_) => break,
-            }
-        }
-        // The driver keeps the cause to itself.
-        let Host { name, port } = self.host();
-        Err(match TcpStream::connect((name.as_str(), *port)).await {
-            Err(cause) => self.unreachable().with_source(cause),
-            Ok(_) if self.tls => self.unreachable().with_source(
-                "the port is open, but either side refused the other's TLS certificate, \
-                 or the server does not serve TLS there",
-            ),
-            Ok(_) => self.unreachable().with_source(
-                "the port is open, but the server has no quorum, has too many connections, \
-                 or wants TLS",
-            ),
-        })
-    }
-
-    fn unreachable(&self) -> Error {
-        Error::unavailable(format!("cannot connect to ZooKeeper at {}", self.host()))
     }
 }
 
@@ -239,8 +173,8 @@ impl Keeper {
         }
         loop {
             let (mut timed_out, mut failure) = (false, lost_connection());
-            for _ in 0..self.servers.hosts.len() {
-                self.servers.turn += 1;
+            for _ in 0..self.servers.count() {
+                self.servers.move_on();
                 // No guard is valid any more. If only replies are lost, further tries to resume
                 // would keep the nodes alive for ever.
                 if session.is_some() && last_used.elapsed() >= self.ttl {

@@ -112,6 +112,7 @@ impl<'a> Follower<'a> {
         if admitted && let Some(&token) = self.watched.get(&own) {
             connection.claims().grant(claim, token);
             connection.shared.notifier.granted(claim.id, token);
+            self.moved = false;
             return Ok(true);
         }
 
@@ -123,13 +124,14 @@ impl<'a> Follower<'a> {
         let blockers = ahead.iter().rev().filter(|child| !admitted && !shares(child));
         let blockers = blockers.map(|child| &child.name);
         let unwatched = |child: &&String| !self.watched.contains_key(*child);
-        if self.moved && blockers.clone().nth(places).is_some() {
+        let nearest = blockers.clone().take(places.saturating_add(1)).filter(unwatched);
+        if self.moved && nearest.clone().next().is_some() && blockers.clone().nth(places).is_some()
+        {
             let doubtful = blockers.filter(unwatched).take(ASK_AT_MOST + 1).cloned().collect();
             self.prune(doubtful).await?;
             return Ok(true);
         }
-        let nearest = blockers.take(places.saturating_add(1));
-        let due: Vec<_> = nearest.chain([&own]).filter(unwatched).cloned().collect();
+        let due: Vec<_> = nearest.chain(Some(&own).filter(unwatched)).cloned().collect();
         let progress = !due.is_empty();
         self.watch(due).await?;
         Ok(progress)
