@@ -44,6 +44,9 @@ pub struct Profile {
     pub server: String,
     /// The lease that the server really grants.
     pub ttl: Duration,
+    /// How much longer than `ttl` the server may keep a claim that is not renewed, as when its clock
+    /// is coarse. It delays recovery. The default is zero.
+    pub overrun: Duration,
     /// The most requests in one batch. The default is 1.
     pub batch: usize,
     /// The most batches in flight, for calls and again for the renewal round. The default is 2.
@@ -62,8 +65,16 @@ impl Profile {
     /// The profile of a backend with a mutex and no [`Feature`].
     pub fn new(server: impl Into<String>, ttl: Duration) -> Self {
         let lacks = Feature::ALL.map(|feature| (feature, "the backend does not offer it")).into();
-        let (shared_lease, orders_entries) = (false, false);
-        Self { server: server.into(), ttl, batch: 1, lanes: 2, shared_lease, orders_entries, lacks }
+        Self {
+            server: server.into(),
+            ttl,
+            overrun: Duration::ZERO,
+            batch: 1,
+            lanes: 2,
+            shared_lease: false,
+            orders_entries: false,
+            lacks,
+        }
     }
 
     /// Declares features.
