@@ -3,18 +3,18 @@
 //! Only requests keep it alive. When it cannot be trusted it is *retired*: it is left to expire, and
 //! each wanted claim moves to a new lease at its next renewal. That happens after
 //!
-//! - **a write with an unknown outcome.** If its put lands after the claim was withdrawn, the key
-//!   ends with the old lease. If its delete lands late, no newer claim has that key.
+//! - **a put or delete with an unknown outcome.** If the put lands after its claim was withdrawn, the
+//!   key ends with the old lease. If the delete lands late, no newer claim has that key.
 //! - **an election.** A deposed leader may answer a keep-alive that its successor never sees. It may
 //!   also revoke a live lease by its own stale timer (etcd issue 15247).
 
 use std::{sync::Mutex, time::Duration};
 
-use dlock_core::backend::Moment;
+use dlock_core::backend::{Moment, locked};
 use dlock_core::{Error, Result};
 use etcd_client::{LeaseGrantOptions, ResponseHeader};
 
-use crate::{connection::Connection, error::convert, locked};
+use crate::{connection::Connection, error::convert};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lease {

@@ -11,6 +11,7 @@
 //!
 //! Building needs `protoc`. The feature `tls` adds TLS.
 
+mod call;
 mod claims;
 mod connection;
 mod error;
@@ -29,7 +30,3 @@ pub use etcd_client;
 
 pub use crate::options::{Options, builder, connect};
 pub use crate::protocol::Etcd;
-
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -65,10 +65,11 @@ impl<'a> Queue<'a> {
         (found.create_revision() == revision).then_some(found)
     }
 
-    /// Fails if the claim is a permit, and one before it disagrees about their number.
+    /// Fails if the claim is a permit, and the first permit disagrees about their number. A later
+    /// one that disagrees is about to be refused itself, and is only waited for.
     pub(crate) fn ahead(&self, revision: i64, mode: Mode) -> Result<Ahead> {
         let before = &self.0[..self.place(revision)];
-        mode.admits(before.iter().map(|&(_, other)| other))?;
+        mode.admits(before.iter().map(|&(_, it)| it).find(|it| matches!(it, Mode::Permit(_))))?;
         let others = before.iter().rev().filter(|&&(_, other)| !shares(mode, other));
         let unlike = others.clone().count();
         let marker =

@@ -43,7 +43,6 @@ pub(crate) struct Transaction<'a> {
     queues: HashMap<&'a str, usize>,
     /// The requests that create a key.
     created: Vec<&'a Request>,
-    pub writes: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -57,7 +56,6 @@ impl<'a> Transaction<'a> {
         let (mut ops, mut steps, mut created, mut new_keys) = (vec![], vec![], vec![], vec![]);
         // For each queue to read, the last claim that matters.
         let mut ends = HashMap::<&str, i64>::new();
-        let mut writes = false;
         for request in batch {
             let Request { op, claim, token, .. } = request;
             if let (Op::Enter, Some(lease)) = (op, lease) {
@@ -87,7 +85,6 @@ impl<'a> Transaction<'a> {
             let marker = (*op == Op::Renew && write.is_none() && token.is_none())
                 .then(|| waiters.marker(&claim.name, stored.revision?))
                 .flatten();
-            writes |= write.is_some();
             ops.extend(write);
 
             let place = ops.len();
@@ -127,7 +124,12 @@ impl<'a> Transaction<'a> {
             .when(new_keys.iter().map(absent).collect::<Vec<_>>())
             .and_then(ops)
             .or_else(new_keys.into_iter().map(|key| TxnOp::get(key, None)).collect::<Vec<_>>());
-        (Self { batch, lease, steps, queues, created, writes }, txn)
+        (Self { batch, lease, steps, queues, created }, txn)
+    }
+
+    /// Whether it creates or deletes a key, and so could do harm by arriving late. A move cannot.
+    pub(crate) fn changes_queues(&self) -> bool {
+        !self.created.is_empty() || self.steps.iter().any(|step| matches!(step, Step::Delete(_)))
     }
 
     /// Notes the keys that an earlier try had created, and that made this one change nothing.

@@ -116,7 +116,7 @@ impl Waiters {
         Self { keys, notifier, lines, watched, last_watch: 0, stream: None }
     }
 
-    /// Notes what a read at revision `as_of` found before the claim that was `created` then or earlier.
+    /// Notes what stood before a waiter at revision `as_of`.
     pub(crate) fn insert(&mut self, claim: &Claim, created: i64, ahead: Ahead, as_of: i64) {
         let line = self.lines.entry(claim.name.clone()).or_default();
         let waiter = Waiter { id: claim.id, ahead, as_of };

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use dlock_core::backend::locked;
 use etcd_client::Error::WatchError;
 use etcd_client::{Event, ResponseHeader, WatchResponse};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -10,7 +11,7 @@ use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use crate::wake::{Deletion, Order, Waiters};
-use crate::{connection::Connection, format, locked};
+use crate::{connection::Connection, format};
 
 /// From one sweep of idle watches to the next.
 const SWEEP: Duration = Duration::from_millis(500);

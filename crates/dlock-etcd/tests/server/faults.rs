@@ -50,6 +50,16 @@ async fn a_delete_that_lands_late_finds_no_newer_claim_under_its_key() -> Result
     Ok(guard.unlock().await?)
 }
 
+/// Connecting, a new lease and the transaction take 2.1 s together, and a call has 2 s.
+#[tokio::test]
+async fn a_client_recovers_over_a_slow_link() -> Result<()> {
+    let etcd = Etcd::start(&[]).await?;
+    let (proxy, locks) = etcd.proxied("ttl=10s").await?;
+    proxy.delay(Duration::from_millis(350));
+    proxy.drop_reply();
+    Ok(locks.mutex("a").lock().await?.unlock().await?)
+}
+
 /// The revoke stands for the one that a deposed leader may send.
 #[tokio::test]
 async fn after_an_election_no_claim_depends_on_the_old_lease() -> Result<()> {

@@ -60,6 +60,18 @@ async fn a_strangers_key_is_an_exclusive_claim() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_permit_that_is_about_to_be_refused_fails_no_other() -> Result<()> {
+    let etcd = Etcd::start(&[]).await?;
+    let semaphore = etcd.client(LONG).await?.semaphore("a", 2);
+    let _first = semaphore.acquire().await?;
+    etcd.raw.kv_client().put("/dlock/a/1-0", "dlock1 p3 0 1 host ", None).await?;
+    let second = tokio::spawn(async move { semaphore.acquire().await });
+    until("the claim", async || Ok(etcd.keys("").await?.len() == 3)).await?;
+    etcd.raw.kv_client().delete("/dlock/a/1-0", None).await?;
+    granted(second).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_list_keeps_queues_whole_across_pages() -> Result<()> {
     let etcd = Etcd::start(&[]).await?;
     let claims = (0..2100).map(|n| format!("/dlock/n{:03}/{n}", n / 7));
