@@ -27,6 +27,7 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 async fn each_other_member_dies_in_turn(cx: &Context) -> Result<()> {
+    need_spare_member(cx)?;
     replicated(cx, async |scene| {
         let servers = scene.front.servers;
         let leader = servers.leader().await?;
@@ -51,6 +52,7 @@ async fn the_leader_is_isolated_with_a_holder(cx: &Context) -> Result<()> {
 }
 
 async fn another_member_is_isolated_with_a_holder(cx: &Context) -> Result<()> {
+    need_spare_member(cx)?;
     lose_one(cx, Outage::Isolate, 1).await
 }
 
@@ -64,6 +66,15 @@ async fn a_replica_is_promoted_beside_a_healthy_primary(cx: &Context) -> Result<
         scene.endure(("demote member", old), false, depose(scene, old), async { Ok(()) }).await
     })
     .await
+}
+
+/// A primary cannot tell whether its only replica is dead or was promoted.
+fn need_spare_member(cx: &Context) -> Result<()> {
+    let setup = cx.setup()?;
+    if setup.replicated() && setup.members() < 3 {
+        return Err(skip("a primary grants nothing while its only replica is away"));
+    }
+    Ok(())
 }
 
 async fn replicated(

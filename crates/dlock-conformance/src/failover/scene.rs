@@ -69,12 +69,16 @@ impl Scene<'_> {
             .contests
             .iter()
             .flat_map(|contest| contest.clients.map(|client| scene.contend(client, contest)));
+        let script = async {
+            script(&scene).await?;
+            scene.front.move_back().await?;
+            scene.carry_on(|_, _| true).await
+        };
         let played = tokio::select! {
-            played = script(&scene) => played,
+            played = script => played,
             failed = try_join_all(contenders) => failed.map(drop),
         };
-        report::judge(&scene.history.borrow()).and(played)?;
-        scene.front.move_back().await
+        report::judge(&scene.history.borrow()).and(played)
     }
 
     async fn contend(&self, client: usize, contest: &Contest) -> Result<()> {

@@ -81,6 +81,7 @@ async fn run(crew: &Crew<'_>, front: &Front<'_>, mut rng: Rng, length: Duration)
     while check(&crew.store.state().history).is_empty() {
         let Some(left) = length.checked_sub(start.elapsed()) else {
             front.move_back().await?;
+            crew.check_progress().await?;
             return crew.check_rest().await;
         };
         let end = Instant::now() + left.min(ROUND);
