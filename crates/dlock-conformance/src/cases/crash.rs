@@ -94,7 +94,10 @@ async fn clients_carry_on_after_a_server_pauses_and_restarts(cx: &Context) -> Re
     };
     eventually(3 * PATIENCE, "an answer after the restart", answered).await?;
     drop(guard);
-    take_at_last(&b).await.context("after a restart")?.unlock().await?;
+    // Each client has its own estimate of when a restart grace ends.
+    for lock in [b, cx.observer().await?.lock_as(Kind::Mutex, &name)] {
+        take_at_last(&lock).await.context("after a restart")?.unlock().await?;
+    }
     let guard = take_at_last(&a).await.context("after a restart")?;
     keep(cx, &guard, holder.ttl()).await
 }

@@ -25,9 +25,9 @@ pub(super) fn general() -> Vec<Case> {
         case!(Exclusion, separate_processes_take_turns).load(Load::Heavy),
         case!(Exclusion, a_held_lock_is_busy_until_it_is_released),
         case!(Exclusion, a_waiter_that_leaves_lets_nobody_in),
-        case!(Fencing, tokens_rise_across_releases_and_clients),
-        case!(Order, waiters_are_served_in_order_of_arrival),
-        case!(Order, a_try_does_not_jump_the_queue),
+        case!(Fencing, tokens_rise_across_releases_and_clients).load(Load::Brisk),
+        case!(Order, waiters_are_served_in_order_of_arrival).load(Load::Brisk),
+        case!(Order, a_try_does_not_jump_the_queue).load(Load::Brisk),
         case!(Prompt, a_release_wakes_the_next_waiter),
     ]
 }
@@ -35,7 +35,7 @@ pub(super) fn general() -> Vec<Case> {
 pub(super) fn cases() -> Vec<Case> {
     vec![
         case!(Exclusion, run_holds_the_lock_for_its_work),
-        case!(Names, similar_names_are_independent),
+        case!(Names, similar_names_are_independent).load(Load::Brisk),
         case!(Names, prefixes_keep_clients_apart),
     ]
 }

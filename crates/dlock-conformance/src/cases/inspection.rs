@@ -19,7 +19,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(Inspection, status_shows_every_reader).kind(Kind::Read),
         case!(Inspection, status_shows_every_permit).kind(Kind::Permit(2)),
         case!(Inspection, status_leaves_out_dead_claims),
-        case!(Inspection, list_takes_its_prefix_as_text),
+        case!(Inspection, list_takes_its_prefix_as_text).load(Load::Brisk),
         case!(Inspection, list_pages_through_many_locks).load(Load::Heavy),
         case!(ToldFirst, a_revoked_holder_is_told_before_the_next_gets_in),
         case!(Recovery, a_revoked_holder_that_stays_ends_with_its_lease),

@@ -10,7 +10,7 @@ use proptest::collection::vec;
 
 use super::checks::expect_error;
 use super::model::sequences;
-use crate::harness::{Case, Context, LONG, Parent, Promise, Role, SHORT, SLACK};
+use crate::harness::{Case, Context, LONG, Load, Parent, Promise, Role, SHORT, SLACK};
 use crate::harness::{case, recovery, role, soon, within};
 use crate::proxy::Direction;
 
@@ -19,12 +19,12 @@ pub(super) const HOLDER: Role = role!(hold_all);
 pub(super) fn cases() -> Vec<Case> {
     vec![
         case!(Exclusion, each_name_is_taken_once_with_a_token_of_its_own),
-        case!(Admission, opposite_orders_do_not_deadlock),
+        case!(Admission, opposite_orders_do_not_deadlock).load(Load::Brisk),
         case!(NoOrphans, a_failed_or_dropped_call_releases_what_it_took),
         case!(ToldFirst, all_is_lost_with_any_part),
         case!(ToldFirst, a_holder_that_is_cut_off_is_told_first),
         case!(Recovery, a_killed_holder_frees_every_name_within_one_lease),
-        case!(Admission, random_sets_agree_with_the_model),
+        case!(Admission, random_sets_agree_with_the_model).load(Load::Brisk),
     ]
 }
 

@@ -8,7 +8,7 @@ use proptest::prelude::{Strategy, prop_oneof};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::harness::{Case, Client, Context, Kind, LONG, Lock, PATIENCE, Task};
+use crate::harness::{Case, Client, Context, Kind, LONG, Load, Lock, PATIENCE, Task};
 use crate::harness::{admits, case, eventually, soon};
 
 const CLIENTS: usize = 3;
@@ -16,7 +16,7 @@ const NAMES: usize = 2;
 
 /// Holds for every kind of lock.
 pub(super) fn agreement() -> Case {
-    case!(Admission, random_steps_agree_with_the_model)
+    case!(Admission, random_steps_agree_with_the_model).load(Load::Brisk)
 }
 
 /// The same sequences on every run.

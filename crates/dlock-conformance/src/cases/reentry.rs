@@ -7,12 +7,12 @@ use dlock_core::ErrorKind;
 use futures_util::future::try_join_all;
 
 use super::checks::expect_error;
-use crate::harness::{Case, Context, LONG, PATIENCE, SLACK, Task, case, soon, within};
+use crate::harness::{Case, Context, LONG, Load, PATIENCE, SLACK, Task, case, soon, within};
 use crate::proxy::Direction;
 
 pub(super) fn general() -> Vec<Case> {
     vec![
-        case!(Reentry, the_last_guard_frees_the_lock_in_any_order),
+        case!(Reentry, the_last_guard_frees_the_lock_in_any_order).load(Load::Brisk),
         case!(Reentry, other_owners_are_kept_out),
         case!(Reentry, tasks_that_share_an_owner_share_its_claim),
         case!(Reentry, reentry_needs_no_round_trip),

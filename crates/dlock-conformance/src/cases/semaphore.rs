@@ -16,7 +16,7 @@ const KIND: Kind = Kind::Permit(PERMITS);
 pub(super) fn cases() -> Vec<Case> {
     let cases = [
         case!(Admission, exactly_the_permits_are_admitted),
-        case!(Admission, a_crowd_never_exceeds_the_permits),
+        case!(Admission, a_crowd_never_exceeds_the_permits).load(Load::Brisk),
         case!(Order, any_holders_release_admits_the_next_in_order),
         case!(Admission, releases_at_once_admit_as_many_waiters),
         case!(HonestErrors, a_client_that_disagrees_about_the_permits_gets_an_error),

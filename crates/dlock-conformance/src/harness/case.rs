@@ -24,6 +24,8 @@ pub(crate) struct Case {
 pub(crate) enum Load {
     /// It mostly sleeps, beside many others.
     Light,
+    /// It sends one request after another, under long leases. Eight run at once.
+    Brisk,
     /// It keeps a core busy, or starts servers. Three run at once.
     Heavy,
     /// Nothing runs beside it, and it has no time limit but its own.

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::ledger::Ledger;
 use super::target::{Shared, Site};
 use super::{Child, Client, Kind, LONG, Lock, PATIENCE, Promise, Role, SHORT, SLACK, Target, Task};
-use super::{eventually, skip, with};
+use super::{eventually, release, skip, with, within};
 use crate::proxy::Proxy;
 use crate::server::{Servers, Setup};
 
@@ -78,7 +78,7 @@ impl Context {
     }
 
     /// Starts servers for this case alone, and waits until they grant locks. Call it first, in a
-    /// case that is not `Load::Light`: from then on all URLs, proxies and clients lead there.
+    /// case that is `Heavy` or `Alone`: from then on all URLs, proxies and clients lead there.
     ///
     /// A store that forgets has a restart grace of [`SHORT`], so no lease may be longer. The case
     /// must leave enough of the servers running to grant locks.
@@ -145,7 +145,7 @@ impl Context {
     /// Takes and releases a lock that is of no other interest.
     pub(crate) async fn warm_up(&self, client: &Client) -> Result<()> {
         let name = format!("{}warm-up:{:x}", self.prefix, fastrand::u32(..));
-        Ok(client.lock_as(Kind::Mutex, &name).take().await?.unlock().await?)
+        release(client.lock_as(Kind::Mutex, &name).take().await?).await
     }
 
     /// Starts another process.
@@ -223,7 +223,7 @@ impl Context {
         self.observer.take();
         let clients = self.clients.take();
         // A release that a fault kept from being confirmed is an error here, and no residue.
-        super::within(PATIENCE, "close()", join_all(clients.iter().map(Locks::close))).await?;
+        within(PATIENCE, "close()", join_all(clients.iter().map(Locks::close))).await?;
         drop(clients);
         // The launcher's tasks share the runtime of a case that has servers.
         if self.own_servers.get().is_none() {

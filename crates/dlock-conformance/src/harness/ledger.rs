@@ -1,10 +1,10 @@
 //! The record of a case's grants, which checks Exclusion and Fencing at each new one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Error, anyhow};
-use dlock_core::{Grant, Guard, Mode};
+use dlock_core::{Grant, Guard, Mode, backend::locked};
 use tokio::sync::watch;
 
 use super::Promise;
@@ -20,7 +20,7 @@ pub(super) struct Ledger {
 impl Ledger {
     /// Notes a new grant. A re-entry is none.
     pub(super) fn note(&self, mode: Mode, guard: &Guard) {
-        let mut grants = self.grants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut grants = locked(&self.grants);
         let earlier = grants.entry(guard.name().into()).or_default();
         // The new grant is read last: if it is valid still, it was valid beside the others, and is
         // no straggler that ended before it could be noted.

@@ -3,11 +3,11 @@
 use std::num::NonZeroU32;
 use std::{ops::Deref, time::Duration};
 
-use anyhow::{Context, ensure};
-use dlock_core::{Feature, Guard, Locks, Mode, Owner, Result};
+use anyhow::{Context, bail, ensure};
+use dlock_core::{ErrorKind, Feature, Guard, Locks, Mode, Owner, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{PATIENCE, Task, eventually, ledger::Ledger, soon};
+use super::{PATIENCE, Task, eventually, ledger::Ledger, soon, within};
 
 /// A way to claim a name.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -193,5 +193,14 @@ impl Lock {
 
     fn note(&self, guard: &Guard) {
         self.client.ledger.note(self.kind.mode(), guard);
+    }
+}
+
+/// Unlocks where a fault or a short lease may keep the release from being confirmed in time. Any
+/// other error, a loss above all, is a failure.
+pub(crate) async fn release(guard: Guard) -> anyhow::Result<()> {
+    match within(PATIENCE, "an unlock", guard.unlock()).await? {
+        Err(error) if error.kind() != ErrorKind::Unavailable => bail!("an unlock gave {error:?}"),
+        _ => Ok(()),
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use self::case::{Case, Load, case, skip};
 pub(crate) use self::child::{Child, Parent, Role, role};
 pub(crate) use self::context::Context;
 pub(crate) use self::ledger::admits;
-pub(crate) use self::lock::{Client, Kind, Lock};
+pub(crate) use self::lock::{Client, Kind, Lock, release};
 pub(crate) use self::promise::Promise;
 pub use self::runner::run;
 pub(crate) use self::target::with;

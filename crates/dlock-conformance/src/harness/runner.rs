@@ -58,6 +58,7 @@ fn trial(site: &Arc<Site>, room: &Semaphore, case: &Case) -> Result<Completion, 
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let share = match case.load {
         Load::Light => 1,
+        Load::Brisk => WIDTH / 8,
         Load::Heavy => WIDTH / 3,
         Load::Alone => WIDTH,
     };
@@ -76,10 +77,16 @@ fn trial(site: &Arc<Site>, room: &Semaphore, case: &Case) -> Result<Completion, 
         Ok(()) => Ok(Completion::Completed),
         Err(error) => match error.downcast_ref::<Skip>() {
             Some(reason) => Ok(Completion::ignored_with(reason)),
-            None if error.is::<Promise>() => Err(format!("{error:#}").into()),
-            None => Err(format!("{:#}", error.context(case.promise)).into()),
+            None => Err(describe(&error, case.promise).into()),
         },
     }
+}
+
+/// The promise that broke, and then how.
+fn describe(error: &anyhow::Error, default: Promise) -> String {
+    let promise = error.downcast_ref().unwrap_or(&default).to_string();
+    let causes = error.chain().map(ToString::to_string).filter(|cause| *cause != promise);
+    format!("{promise}: {}", causes.collect::<Vec<_>>().join(": "))
 }
 
 async fn check(cx: &Context, case: &Case) -> Result<()> {

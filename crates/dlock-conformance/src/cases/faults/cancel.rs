@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::harness::{Case, Context, LONG, PATIENCE, Promise, SHORT, Task};
+use crate::harness::{Case, Context, LONG, Load, PATIENCE, Promise, SHORT, Task};
 use crate::harness::{case, eventually, recovery, within};
 use crate::proxy::Direction;
 
@@ -19,10 +19,10 @@ const MOST_POLLS: usize = 32;
 
 pub(super) fn general() -> Vec<Case> {
     vec![
-        case!(NoOrphans, lock_may_be_dropped_at_every_await),
-        case!(NoOrphans, lock_may_be_dropped_while_its_request_travels),
+        case!(NoOrphans, lock_may_be_dropped_at_every_await).load(Load::Brisk),
+        case!(NoOrphans, lock_may_be_dropped_while_its_request_travels).load(Load::Brisk),
         case!(NoOrphans, lock_may_be_dropped_while_its_grant_is_held_back),
-        case!(NoOrphans, unlock_may_be_dropped_at_every_await),
+        case!(NoOrphans, unlock_may_be_dropped_at_every_await).load(Load::Brisk),
         case!(NoOrphans, a_guard_may_be_dropped_in_a_panic_or_on_a_plain_thread),
         case!(NoOrphans, a_guard_may_outlive_its_runtime),
     ]

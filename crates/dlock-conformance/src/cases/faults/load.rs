@@ -10,8 +10,9 @@ use crate::cases::peer;
 use crate::harness::{Case, Context, LONG, Load, Lock, PATIENCE, Promise, SHORT};
 use crate::harness::{case, eventually, soon};
 
-/// How many calls are under way at a time.
-const AT_ONCE: usize = 100;
+/// How many calls are under way at a time: enough to batch, and no long line for a backend that
+/// does not.
+const AT_ONCE: usize = 25;
 
 pub(super) fn cases() -> Vec<Case> {
     let cases = [

@@ -2,38 +2,30 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use dlock_core::{ErrorKind, Guard};
+use anyhow::{Context as _, Result, ensure};
+use dlock_core::ErrorKind;
 use tokio::time::sleep;
 
 use crate::cases::checks::{keep, struck};
-use crate::harness::{Case, Context, LONG, PATIENCE, Promise, SHORT, SLACK};
-use crate::harness::{case, recovery, soon, within};
+use crate::harness::{Case, Context, LONG, Load, PATIENCE, Promise, SHORT, SLACK};
+use crate::harness::{case, recovery, release, soon, within};
 
 /// How far the cut sweeps go, if a lock takes that many messages.
 const MOST_MESSAGES: u64 = 16;
 
 pub(super) fn general() -> Vec<Case> {
     vec![
-        case!(NoOrphans, a_lost_reply_never_makes_a_claim_wait_for_itself),
+        case!(NoOrphans, a_lost_reply_never_makes_a_claim_wait_for_itself).load(Load::Brisk),
         case!(NoOrphans, a_lost_reply_to_a_release_is_no_loss),
         case!(NoOrphans, a_lost_withdrawal_is_repeated),
         case!(NoOrphans, a_late_release_spares_the_newer_claim),
         case!(NoOrphans, a_late_acquire_lasts_at_most_one_lease),
         case!(ToldFirst, a_late_renewal_revives_nothing),
-        case!(NoOrphans, a_holder_may_be_cut_after_every_message),
+        case!(NoOrphans, a_holder_may_be_cut_after_every_message).load(Load::Brisk),
         case!(NoOrphans, a_waiter_may_be_cut_after_every_message),
         case!(Prompt, a_release_during_a_waiters_arrival_is_not_missed),
         case!(Prompt, a_release_while_the_waiter_is_away_is_not_missed),
     ]
-}
-
-/// Unlocks during a fault, which may keep the release from being confirmed, but is no loss.
-async fn release(guard: Guard) -> Result<()> {
-    match within(PATIENCE, "an unlock", guard.unlock()).await? {
-        Err(error) if error.kind() != ErrorKind::Unavailable => bail!("an unlock gave {error:?}"),
-        _ => Ok(()),
-    }
 }
 
 async fn a_lost_reply_never_makes_a_claim_wait_for_itself(cx: &Context) -> Result<()> {

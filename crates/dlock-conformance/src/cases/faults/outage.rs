@@ -10,7 +10,10 @@ use crate::cases::checks::{expect_error, keep, struck};
 use crate::harness::{Case, Context, SHORT, SLACK, Task, case, recovery, soon, within};
 use crate::proxy::{Direction, Proxy};
 
-const OUTAGES: [(&str, fn(&Proxy)); 2] =
+/// What it is called, and how it begins.
+type Outage = (&'static str, fn(&Proxy));
+
+const OUTAGES: [Outage; 2] =
     [("resets", Proxy::refuse), ("silence", |proxy| proxy.silence(Direction::Both))];
 
 pub(super) fn general() -> Vec<Case> {
