@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::checks::{expect_error, fill};
 use super::for_every_kind;
 use crate::harness::{
-    Case, Context, Kind, LONG, PATIENCE, Promise, Task, case, skip, soon, within,
+    Case, Context, Kind, LONG, Load, PATIENCE, Promise, Task, case, skip, soon, within,
 };
 
 const PERMITS: u32 = 3;
