@@ -69,7 +69,7 @@ async fn close_during_an_outage_ends_with_an_error(cx: &Context) -> Result<()> {
     let guard = client.lock(&cx.name("a")).take().await?;
     proxy.silence(Direction::Both);
     drop(guard);
-    let closed = within(recovery(client.ttl()), "close()", client.close()).await?;
+    let closed = within(recovery(client.profile()), "close()", client.close()).await?;
     expect_error("close() with a release unconfirmed", closed, ErrorKind::Unavailable).map(drop)
 }
 

@@ -33,7 +33,7 @@ async fn a_killed_holder_is_succeeded_within_one_lease(cx: &Context) -> Result<(
     let client = cx.client(SHORT).await?;
     let waiter = cx.enqueue(&client.lock_as(cx.kind().rival(), &name), others.len() + 1).await?;
     holder.kill().await?;
-    let guard = within(recovery(client.ttl()), "the dead holder's successor", waiter).await??;
+    let guard = within(recovery(client.profile()), "the dead holder's successor", waiter).await??;
     // Permits that are held together have tokens in no set order.
     if others.is_empty() { peer::expect_after(token, &guard) } else { Ok(()) }
 }
@@ -59,7 +59,7 @@ async fn wait_behind_the_dead(cx: &Context, dead: usize) -> Result<()> {
     };
     waiters.kill().await?;
     guard.unlock().await?;
-    within(recovery(client.ttl()), "the first live waiter", first).await??.unlock().await?;
+    within(recovery(client.profile()), "the first live waiter", first).await??.unlock().await?;
     if let Some(second) = second {
         soon("the second live waiter", second).await?.unlock().await?;
     }
@@ -75,7 +75,7 @@ async fn clients_carry_on_after_a_server_pauses_and_restarts(cx: &Context) -> Re
 
     let guard = a.take().await?;
     try_join_all(members().map(|member| servers.pause(member))).await?;
-    let told = within(recovery(holder.ttl()), "the holder to be told", guard.lost()).await;
+    let told = within(recovery(holder.profile()), "the holder to be told", guard.lost()).await;
     told.context(Promise::ToldFirst)?;
     try_join_all(members().map(|member| servers.resume(member))).await?;
     take_at_last(&b).await.context("after a pause")?.unlock().await?;

@@ -75,10 +75,10 @@ async fn a_fixed_lease_may_be_longer_than_the_ttl(cx: &Context) -> Result<()> {
 async fn a_stopped_holder_knows_at_once_and_spares_its_successor(cx: &Context) -> Result<()> {
     let name = cx.name("a");
     let (mut holder, token) = peer::holding(cx, &name).await?;
-    let ttl = cx.client(SHORT).await?.ttl();
+    let profile = cx.client(SHORT).await?.profile().clone();
     let next = cx.observer().await?.lock(&name);
     holder.pause()?;
-    let guard = next.take_within(recovery(ttl)).await.context(Promise::Recovery)?;
+    let guard = next.take_within(recovery(&profile)).await.context(Promise::Recovery)?;
     peer::expect_after(token, &guard)?;
 
     // The question is there before it wakes, so the answer comes before any I/O could.

@@ -92,7 +92,7 @@ async fn status_leaves_out_dead_claims(cx: &Context) -> Result<()> {
     let (observer, _guard) = (cx.observer().await?, client.lock(&name).take().await?);
     proxy.refuse();
     let gone = async || Ok(observer.status(&name).await?.is_empty().then_some(()));
-    eventually(recovery(client.ttl()), "a dead claim to leave the status", gone).await?;
+    eventually(recovery(client.profile()), "a dead claim to leave the status", gone).await?;
     let listed = observer.list(&name).try_next().await?;
     ensure!(listed.is_none(), "a dead claim is listed: {listed:?}");
     Ok(())
@@ -159,7 +159,7 @@ async fn a_revoked_holder_that_stays_ends_with_its_lease(cx: &Context) -> Result
     let (name, client, observer) = (cx.name("a"), cx.client(SHORT).await?, cx.observer().await?);
     let _guard = client.lock(&name).take().await?;
     observer.revoke(&name).await?;
-    observer.lock(&name).take_within(recovery(client.ttl())).await.map(drop)
+    observer.lock(&name).take_within(recovery(client.profile())).await.map(drop)
 }
 
 async fn the_holder_of_a_deleted_claim_is_told(cx: &Context) -> Result<()> {

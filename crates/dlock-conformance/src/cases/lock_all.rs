@@ -99,7 +99,7 @@ async fn a_holder_that_is_cut_off_is_told_first(cx: &Context) -> Result<()> {
     let all = noted(cx, soon("lock_all", client.lock_all(&names)).await?);
     let rival = cx.observer().await?.lock(&names[1]);
     proxy.silence(Direction::Both);
-    let _part = rival.take_within(recovery(client.ttl())).await.context(Promise::Recovery)?;
+    let _part = rival.take_within(recovery(client.profile())).await.context(Promise::Recovery)?;
     ensure!(!all.is_held(), "it is held, though another has one of its names");
     Ok(())
 }
@@ -110,7 +110,9 @@ async fn a_killed_holder_frees_every_name_within_one_lease(cx: &Context) -> Resu
     soon("a child process to get the locks", holder.line()).await?;
     let client = cx.client(SHORT).await?;
     holder.kill().await?;
-    Ok(within(recovery(client.ttl()), "every name", client.lock_all(&names)).await?.map(drop)?)
+    Ok(within(recovery(client.profile()), "every name", client.lock_all(&names))
+        .await?
+        .map(drop)?)
 }
 
 async fn hold_all(mut parent: Parent) -> Result<()> {

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use dlock_core::Profile;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -21,9 +22,10 @@ pub(crate) const LONG: Duration = Duration::from_secs(60);
 /// expiry nor a renewal round comes to the rescue.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
-/// How long dead claims may delay a live one: their lease, and a round to notice its end.
-pub(crate) fn recovery(ttl: Duration) -> Duration {
-    ttl + ttl / 4 + SLACK
+/// How long dead claims may delay a live one: their lease, whatever the server declares that it
+/// adds, and a round to notice the end.
+pub(crate) fn recovery(profile: &Profile) -> Duration {
+    profile.ttl + profile.overrun + profile.ttl / 4 + SLACK
 }
 
 /// Fails if `what` takes longer than `limit`.

@@ -140,11 +140,11 @@ async fn a_guard_may_outlive_its_runtime(cx: &Context) -> Result<()> {
         let client = runtime.block_on(dial)?;
         let guard = runtime.block_on(client.lock(&same).take())?;
         drop(runtime);
-        let told = (!guard.is_held()).then_some(client.ttl());
+        let told = (!guard.is_held()).then(|| client.profile().clone());
         told.context("a guard is valid with nothing to renew it").context(Promise::ToldFirst)
     };
     let thread = spawn_blocking(|| std::thread::spawn(outlive).join());
     let ended = within(PATIENCE, "a runtime to end", thread).await??;
-    let ttl = ended.map_err(|_| anyhow!("a drop without a runtime panicked"))??;
-    cx.observer().await?.lock(&name).take_within(recovery(ttl)).await.map(drop)
+    let profile = ended.map_err(|_| anyhow!("a drop without a runtime panicked"))??;
+    cx.observer().await?.lock(&name).take_within(recovery(&profile)).await.map(drop)
 }

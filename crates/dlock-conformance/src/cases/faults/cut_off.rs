@@ -38,7 +38,7 @@ async fn cut_off(cx: &Context, direction: Direction) -> Result<()> {
     let guard = client.lock(&name).take().await?;
     proxy.silence(direction);
     // While its requests arrive, a holder may renew a lease that it cannot know of.
-    let limit = if direction == Direction::Replies { PATIENCE } else { recovery(client.ttl()) };
+    let limit = if direction == Direction::Replies { PATIENCE } else { recovery(client.profile()) };
     let told = within(client.ttl() + SLACK, "the holder to be told", guard.lost());
     let next = async {
         let next = rival.take_within(limit).await.context(Promise::Recovery)?;
@@ -59,7 +59,7 @@ async fn a_client_that_lost_a_lock_renews_its_next(cx: &Context) -> Result<()> {
     let (name, (client, proxy)) = (cx.name("a"), cx.proxied(SHORT).await?);
     let lost = client.lock(&name).take().await?;
     proxy.refuse();
-    let next = cx.observer().await?.lock(&name).take_within(recovery(client.ttl())).await;
+    let next = cx.observer().await?.lock(&name).take_within(recovery(client.profile())).await;
     next.context(Promise::Recovery)?.unlock().await?;
     proxy.heal();
     let guard = client.lock(&name).take().await.context(Promise::Recovery)?;
@@ -74,7 +74,7 @@ async fn a_waiter_whose_lease_ended_gets_no_valid_guard(cx: &Context) -> Result<
     let waiter = cx.enqueue(&client.lock(&name), 1).await?;
     proxy.silence(Direction::Both);
     guard.unlock().await?;
-    let next = rival.take_within(recovery(client.ttl())).await.context(Promise::Recovery)?;
+    let next = rival.take_within(recovery(client.profile())).await.context(Promise::Recovery)?;
     hear_old_news(cx, &proxy, waiter, next).await
 }
 
@@ -87,7 +87,7 @@ async fn a_grant_that_comes_too_late_gives_no_valid_guard(cx: &Context) -> Resul
     eventually(PATIENCE, "the request", sent).await?;
     proxy.silence(Direction::Both);
     sleep(client.ttl() / 2).await;
-    let next = rival.take_within(recovery(client.ttl())).await.context(Promise::Recovery)?;
+    let next = rival.take_within(recovery(client.profile())).await.context(Promise::Recovery)?;
     hear_old_news(cx, &proxy, waiter, next).await
 }
 

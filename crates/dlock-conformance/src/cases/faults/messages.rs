@@ -114,7 +114,7 @@ async fn a_late_acquire_lasts_at_most_one_lease(cx: &Context) -> Result<()> {
             newer.unlock().await?;
             proxy.deliver_late().await;
         }
-        rival.take_within(recovery(client.ttl())).await?.unlock().await?;
+        rival.take_within(recovery(client.profile())).await?.unlock().await?;
     }
     Ok(())
 }
@@ -126,7 +126,7 @@ async fn a_late_renewal_revives_nothing(cx: &Context) -> Result<()> {
     proxy.detain_request();
     struck(&proxy, 0).await?;
     proxy.refuse();
-    let next = rival.take_within(recovery(client.ttl())).await.context(Promise::Recovery)?;
+    let next = rival.take_within(recovery(client.profile())).await.context(Promise::Recovery)?;
     next.unlock().await?;
     proxy.deliver_late().await;
     rival.take_now().await.context("a renewal arrived after its claim had ended")?.unlock().await?;

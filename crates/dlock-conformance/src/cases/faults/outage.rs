@@ -92,7 +92,7 @@ async fn lock_gives_up_after_an_outage_of_one_lease(cx: &Context) -> Result<()> 
     let (client, proxy) = cx.proxied(SHORT).await?;
     let (lock, start) = (client.lock(&cx.name("a")), Instant::now());
     proxy.refuse();
-    let result = within(recovery(client.ttl()), "the wait to fail", lock.lock()).await?;
+    let result = within(recovery(client.profile()), "the wait to fail", lock.lock()).await?;
     expect_error("a wait during an outage", result, ErrorKind::Unavailable)?;
     ensure!(start.elapsed() >= client.ttl(), "it gave up after only {:?}", start.elapsed());
     Ok(())
