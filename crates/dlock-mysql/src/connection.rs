@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dlock_core::backend::{Host, Link};
+use dlock_core::backend::{Host, Link, locked};
 use dlock_core::{Error, ErrorKind, Profile, Result};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
@@ -15,7 +15,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Decode, Either, Executor, MySql, Row};
 use tokio::time::{Instant, timeout};
 
-use crate::{error, locked};
+use crate::error;
 
 /// The result of one statement.
 #[derive(Debug, Default)]
@@ -218,7 +218,8 @@ impl Server {
     async fn open(&self, host: usize) -> Result<Connection> {
         let (options, seconds) = (&self.hosts[host], self.patience.as_secs());
         let address = address(options);
-        let inner = options.connect().await.map_err(|error| error::classify(&address, error))?;
+        let inner =
+            options.connect().await.map_err(|error| error::classify_handshake(&address, error))?;
         let mut connection = Connection { inner, address, last_used: Instant::now() };
         // READ COMMITTED: each statement sees every commit before it, and locks no gaps.
         // sql_safe_updates: a write never scans a small table, which would lock other names.

@@ -22,18 +22,26 @@ pub(crate) fn cause(error: &Error) -> Option<u16> {
 
 /// Whatever is not known to be a refusal may have been applied, and so is `Unavailable`.
 pub(crate) fn classify(address: &str, error: sqlx::Error) -> Error {
-    let kind = match (number(&error), &error) {
+    let kind = match number(&error) {
         // The user, its password or its host; a locked or expired account; no TLS.
-        (Some(1045 | 1130 | 1698 | 1820 | 1862 | 3118 | 3159 | 4151), _) => ErrorKind::Denied,
+        Some(1045 | 1130 | 1698 | 1820 | 1862 | 3118 | 3159 | 4151) => ErrorKind::Denied,
         // A missing right.
-        (Some(1044 | NOT_OWNER_OF_THREAD | 1142 | 1143 | 1227), _) => ErrorKind::Denied,
+        Some(1044 | NOT_OWNER_OF_THREAD | 1142 | 1143 | 1227) => ErrorKind::Denied,
         // A missing database, table, column or index; a column that takes no value, or too short a
         // one; a binary log of statements.
-        (Some(1049 | 1146 | 1054 | 1176 | 1364 | 1406 | 1665), _) => ErrorKind::InvalidInput,
-        (_, sqlx::Error::Configuration(_) | sqlx::Error::Tls(_)) => ErrorKind::InvalidInput,
-        // How rustls reports that either side refused the other's certificate.
-        (_, sqlx::Error::Io(io)) if io.kind() == io::ErrorKind::InvalidData => ErrorKind::Denied,
+        Some(1049 | 1146 | 1054 | 1176 | 1364 | 1406 | 1665) => ErrorKind::InvalidInput,
         _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, format!("MySQL at {address}")).with_source(error)
+}
+
+/// As [`classify`], for an error that came before any query was sent.
+pub(crate) fn classify_handshake(address: &str, error: sqlx::Error) -> Error {
+    let kind = match &error {
+        sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::InvalidInput,
+        // How rustls reports that either side refused the other's certificate.
+        sqlx::Error::Io(io) if io.kind() == io::ErrorKind::InvalidData => ErrorKind::Denied,
+        _ => return classify(address, error),
     };
     Error::new(kind, format!("MySQL at {address}")).with_source(error)
 }

@@ -116,7 +116,7 @@ pub(crate) struct Change<'a> {
     pub expired: Vec<Leaver>,
     /// More gates to delete if they have no claims.
     pub vacant: Vec<Key>,
-    /// At most one for each name.
+    /// In order of arrival, which the counter follows within one insert.
     pub entering: Vec<(Key, &'a Claim)>,
     pub renewing: Vec<ClaimId>,
 }
@@ -174,12 +174,14 @@ impl Change<'_> {
         });
 
         // Only an insert locks a gate whether it exists or not. Sorting avoids most deadlocks.
-        let mut gates: BTreeMap<_, _> = self.gates().map(|key| (key, None)).collect();
-        gates.extend(self.entering.iter().map(|(key, claim)| (key, Some(claim.id))));
+        let mut gates: BTreeMap<_, _> = self.gates().map(|key| (key, Vec::new())).collect();
+        for (key, claim) in &self.entering {
+            gates.entry(key).or_default().push(claim.id);
+        }
         script.add(!gates.is_empty(), || {
-            let gate = |(key, entering): (_, &Option<ClaimId>)| match entering {
-                Some(id) => format!("({},'{OURS}{id}')", literal(key)),
-                None => format!("({},'{OURS}queue')", literal(key)),
+            let gate = |(key, entering): (_, &Vec<ClaimId>)| match entering[..] {
+                [id] => format!("({},'{OURS}{id}')", literal(key)),
+                _ => format!("({},'{OURS}queue')", literal(key)),
             };
             format!(
                 "INSERT INTO distributed_lock (unique_mutex, holder_id) VALUES {} \
@@ -219,7 +221,7 @@ impl Change<'_> {
         });
 
         // These gates are locked, so no claim can enter between the test and the delete.
-        gates.retain(|_, entering| entering.is_none());
+        gates.retain(|_, entering| entering.is_empty());
         script.add(!gates.is_empty(), || {
             format!(
                 "DELETE FROM distributed_lock WHERE unique_mutex IN ({}) AND {} AND \

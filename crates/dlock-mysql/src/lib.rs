@@ -29,8 +29,3 @@ pub use dlock_core::*;
 pub use crate::options::{Options, builder, connect};
 pub use crate::protocol::MySqlBackend;
 pub use crate::schema::SCHEMA;
-
-/// Locks a mutex even if it is poisoned: no update under one is ever left half done.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -6,6 +6,7 @@ use std::{fmt, time::Duration};
 
 use dlock_core::backend::{
     Backend, Claim, ClaimId, Notifier, Op, Page, Reply, Request, Settings, Status, async_trait,
+    locked,
 };
 use dlock_core::{Entry, Feature, Profile, Result};
 use tokio::sync::Semaphore;
@@ -17,7 +18,7 @@ use crate::error::half_done;
 use crate::format::{BATCH, Change, Key, Leaver};
 use crate::store::{Look, Outcome, Store};
 use crate::wake::{Bells, Waiters};
-use crate::{Options, inspect, locked, schema, sweep, wake};
+use crate::{Options, inspect, schema, sweep, wake};
 
 /// One client's connections to MySQL or MariaDB.
 pub struct MySqlBackend {
@@ -156,7 +157,7 @@ impl MySqlBackend {
 impl Backend for MySqlBackend {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new(&self.description, self.store.ttl).with(Feature::ALL);
-        profile.batch = BATCH;
+        (profile.batch, profile.orders_entries) = (BATCH, true);
         profile
     }
 

@@ -13,14 +13,13 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use dlock_core::Result;
-use dlock_core::backend::{ClaimId, Mode, Notifier};
+use dlock_core::backend::{ClaimId, Mode, Notifier, locked};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection::Server;
 use crate::error::{self, INTERRUPTED, NO_SUCH_THREAD, NOT_OWNER_OF_THREAD};
 use crate::format::{Change, Key, Row};
-use crate::locked;
 use crate::store::{Look, Store};
 
 /// The longest sleep: short of the 10 s at which a server logs a query as slow.
@@ -126,7 +125,7 @@ pub(crate) async fn listen(store: Arc<Store>) {
         }
         if let Err(error) = listen_while_wanted(&store).await {
             tracing::debug!(%error, "cannot listen for wake-ups");
-            sleep(store.server.timeout / 8).await;
+            sleep(Duration::from_millis(100)).await;
         }
     }
 }
