@@ -44,11 +44,11 @@ pub(crate) struct Server {
     /// The server: redis://, redlock://, mysql://, etcd:// or zk://
     ///
     /// If it has a password, set DLOCK_URL instead: other users can read a command's arguments.
-    #[arg(long, global = true, env = "DLOCK_URL", hide_env_values = true, display_order = 0)]
+    #[arg(long, global = true, env = "DLOCK_URL", hide_env_values = true, help_heading = "Server")]
     pub url: Option<String>,
 
     /// The lease: how long a dead holder blocks others [default: the URL's ttl, or 10s]
-    #[arg(long, global = true, value_name = "TIME", value_parser = time, display_order = 0)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = time, help_heading = "Server")]
     pub ttl: Option<Duration>,
 }
 

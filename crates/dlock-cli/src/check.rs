@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use dlock_any::{Feature, Guard, Locks, Mutex};
+use dlock_any::{Feature, Guard, Locks, Mutex, backend::Url};
 
 use crate::connect::{connect, leave};
 use crate::failure::{Failure, Result, UNAVAILABLE};
@@ -37,8 +37,29 @@ pub(crate) async fn check(url: &str) -> Result<String> {
         None => (name, format!("yes: {meaning}")),
         Some(reason) => (name, format!("no: {reason}")),
     }));
+    facts.extend(risks(url)?.into_iter().map(|risk| ("risk", risk.into())));
     let rows: Vec<_> = facts.into_iter().map(|(name, fact)| [name.into(), fact]).collect();
     Ok(text::table(&rows))
+}
+
+/// What can break exclusion: on any server of this kind, and because the URL accepts it.
+fn risks(url: &str) -> Result<Vec<&'static str>> {
+    let mut url = Url::parse(url)?;
+    let mut risks = vec![match url.scheme() {
+        "mysql" | "mariadb" => "two may hold after the promotion of an asynchronous replica",
+        "etcd" | "zk" | "zookeeper" => "two may hold, and tokens fall back, after a restore",
+        _ => "two may hold if a server's clock jumps ahead",
+    }];
+    if url.take_duration("restart_grace")? == Some(Duration::ZERO) {
+        risks.push("restart_grace=0: two may hold after a restart or a failover");
+    }
+    if url.take_bool("allow_eviction")? == Some(true) {
+        risks.push("allow_eviction: two may hold when the server runs short of memory");
+    }
+    if url.take_bool("allow_lost_writes")? == Some(true) {
+        risks.push("allow_lost_writes: two may hold after a crash or a failover");
+    }
+    Ok(risks)
 }
 
 /// Gives the time of the quickest request, and that of a lock with its unlock.

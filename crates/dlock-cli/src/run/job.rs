@@ -56,6 +56,8 @@ pub(super) struct Job<'a> {
     limit: Duration,
     /// Whether the command's first process has ended.
     exited: bool,
+    /// Whether a signal ended it.
+    killed: bool,
     /// Whether TERM was passed on. Many programs take a second one as an order to hurry.
     terminated: bool,
     suspension: Suspension,
@@ -81,6 +83,7 @@ impl<'a> Job<'a> {
             until: valid_until(guard),
             limit: now().saturating_add(at_most),
             exited: false,
+            killed: false,
             terminated: false,
             suspension: Suspension::None,
             ending: Ending::default(),
@@ -90,6 +93,7 @@ impl<'a> Job<'a> {
     /// Returns only when no process of the command is left.
     pub(super) async fn run(mut self, signals: &mut Signals) -> Ending {
         let Self { guard, until, margins, interactive, .. } = self;
+        let settings = self.terminal.settings().filter(|_| interactive);
         self.link.send(Order::Start { token: guard.token().get(), until, margins, interactive });
         match self.link.receive().await {
             Some(Report::Started { pid }) => self.watch(Group(Pid::from_raw(pid)), signals).await,
@@ -100,6 +104,10 @@ impl<'a> Job<'a> {
             }
             Some(_) => self.expire(),
             None => self.lose_supervisor(),
+        }
+        // A shell mends the terminal after a job that a signal ended, but sees only our exit code.
+        if let Some(settings) = settings.filter(|_| self.killed) {
+            self.terminal.restore(&settings);
         }
         if self.ending.lost {
             self.ending.code = LOST;
@@ -146,7 +154,7 @@ impl<'a> Job<'a> {
             Report::Expiring => self.expire(),
             Report::Stopped { signal } => self.follow_stop(signal, group),
             Report::Exited { code, by_signal, alone } => {
-                (self.exited, self.ending.code) = (true, code);
+                (self.exited, self.killed, self.ending.code) = (true, by_signal, code);
                 self.ending.interrupted |= by_signal;
                 // From here on Ctrl-C must reach us, to be passed on as TERM.
                 self.ending.had_terminal = self.terminal.reclaim(group);
@@ -189,7 +197,7 @@ impl<'a> Job<'a> {
 
     fn lose_supervisor(&mut self) {
         text::say("the supervisor died, so the command is ended");
-        self.ending.code = SYSTEM;
+        (self.killed, self.ending.code) = (true, SYSTEM);
     }
 
     fn pass_on(&mut self, signal: Signal, group: Group) {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{IsTerminal, stdin, stdout};
 
 use nix::sys::signal::Signal::SIGINT;
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpid, getsid, tcgetpgrp, tcsetpgrp};
 
 use super::{group::Group, signals};
@@ -47,6 +48,17 @@ impl Terminal {
         self.foreground().is_some_and(|it| (it == command || !it.lives()) && self.give(self.job))
     }
 
+    /// Its settings, unless they are another job's.
+    pub(super) fn settings(&self) -> Option<Termios> {
+        tcgetattr(self.own_device()?).ok()
+    }
+
+    pub(super) fn restore(&self, settings: &Termios) {
+        if let Some(device) = self.own_device() {
+            let _ = tcsetattr(device, SetArg::TCSANOW, settings);
+        }
+    }
+
     /// Ends this process as Ctrl-C would have, if it is a shell's foreground job. A shell leaves a
     /// loop or a script only if it got SIGINT too, and its child died of it. An exit code won't do.
     pub(super) fn end_by_ctrl_c(&self, only_the_command_got_it: bool) {
@@ -56,6 +68,10 @@ impl Terminal {
             }
             signals::obey(SIGINT);
         }
+    }
+
+    fn own_device(&self) -> Option<&File> {
+        self.device.as_ref().filter(|_| !self.is_background())
     }
 
     fn foreground(&self) -> Option<Group> {

@@ -171,6 +171,8 @@ fn check_reports_the_lease_and_promises(world: &World) -> Result<()> {
     {
         ensure!(report.lines().any(|line| line.starts_with(fact)), "no {fact:?} in {report}");
     }
+    let risk = "restart_grace=0";
+    ensure!(report.contains(risk) == world.url.contains(risk), "{report}");
     Ok(())
 }
 

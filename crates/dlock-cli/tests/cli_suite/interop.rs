@@ -189,8 +189,8 @@ impl Stranger for Redisson {
     }
 
     fn release(mut self) -> Result<()> {
-        let fields: Vec<String> = self.connection.hgetall(&self.key)?;
-        ensure!(fields == [Self::FIELD, "1"], "the stranger's hash was altered: {fields:?}");
+        let fields: Vec<(String, u8)> = self.connection.hgetall(&self.key)?;
+        ensure!(fields == [(Self::FIELD.into(), 1)], "the stranger's hash was altered: {fields:?}");
         let () = self.connection.del(&self.key)?;
         Ok(self.connection.publish(Self::channel(&self.key), 0)?)
     }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::PATIENCE;
+use crate::process::{PATIENCE, Process};
 use crate::world::World;
 use crate::{Case, cases};
 
@@ -19,6 +19,7 @@ pub(crate) const CASES: &[Case] = cases![
     a_command_that_stays_suspended_is_ended,
     a_background_command_waits_for_the_terminal,
     a_pipeline_shares_the_terminal,
+    the_terminal_is_mended_after_a_killed_command,
 ];
 
 /// Says `ready`, reads a line, and repeats it. The quotes keep its echo from matching.
@@ -146,14 +147,24 @@ fn ctrl_c_ends_the_command_and_the_script_around_it(world: &World) -> Result<()>
 }
 
 fn ctrl_z_suspends_and_fg_resumes(world: &World) -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let gate = directory.path().join("gate");
+    Process::start(world.command("mkfifo").arg(&gate))?.exits(0)?;
+    // It reads the terminal only after `fg`. The SIGCONT that comes with the terminal would discard
+    // a Ctrl-Z of the same instant.
+    let run =
+        format!("$DLOCK run $NAME {}", ASK.replace("; read", &format!("; : <{gate:?}; read")));
+
     let mut shell = Shell::start(world)?;
-    let run = format!("$DLOCK run $NAME {ASK}");
     for line in [run.clone(), format!("({run}; true)"), format!("{run} | cat")] {
         shell.enter(&line)?.see("ready")?;
-        shell.press("\x1a")?.see("Stopped").context(line)?;
-        shell.see("prompt> ")?;
+        if !shell.press("\x1a")?.see("Stopped").context(line)?.contains("resume within") {
+            shell.see("resume within")?;
+        }
+        shell.enter("echo shell-$((1+1))")?.see("shell-2")?;
         world.is_busy()?;
         shell.enter("fg")?.see("got-$line")?;
+        let _open = File::options().read(true).write(true).open(&gate)?;
         shell.answer("back")?;
         shell.ended_with(0)?;
     }
@@ -192,4 +203,11 @@ fn a_pipeline_shares_the_terminal(world: &World) -> Result<()> {
     shell.answer("pager")?;
     shell.press("\x03")?.see("prompt> ")?;
     world.is_free()
+}
+
+fn the_terminal_is_mended_after_a_killed_command(world: &World) -> Result<()> {
+    let mut shell = Shell::start(world)?;
+    shell.enter("before=$(stty -g); $DLOCK run $NAME -c 'stty -echo; kill -9 $$'")?;
+    shell.ended_with(137)?;
+    shell.enter("test $(stty -g) = $before")?.ended_with(0).map(drop)
 }
