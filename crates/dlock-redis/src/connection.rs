@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use dlock_core::backend::{Host, Notifier, Settings};
+use dlock_core::backend::{Host, Notifier, Settings, locked};
 use dlock_core::{Profile, Result};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, ProtocolVersion};
 use tokio::task::JoinSet;
 
-use crate::{Options, error, locked};
+use crate::{Options, error};
 
 pub(crate) struct Context {
     pub options: Options,
@@ -19,20 +20,28 @@ pub(crate) struct Context {
     pub ttl: Duration,
     /// The address of each server met, by its run id. Only RedLock fills it.
     pub runs: Mutex<HashMap<String, String>>,
+    /// Whether `connect` has returned.
+    pub connected: AtomicBool,
     stragglers: Mutex<JoinSet<()>>,
 }
 
 impl Context {
     pub(crate) fn new(options: Options, settings: &Settings, notifier: Notifier) -> Self {
         let prefix = settings.prefix.as_deref().unwrap_or("dlock:").into();
-        let (runs, stragglers) = Default::default();
-        Self { options, notifier, prefix, ttl: settings.ttl, runs, stragglers }
+        let (runs, connected, stragglers) = Default::default();
+        Self { options, notifier, prefix, ttl: settings.ttl, runs, connected, stragglers }
     }
 
     /// How long to wait for one server of several: less than a call may take, so that the answers
     /// of the others still count.
     pub(crate) fn patience(&self) -> Duration {
         Profile::timeout(self.ttl) * 3 / 4
+    }
+
+    /// How long opening a connection may take: longer than one call, but leaving a holder time for
+    /// a second attempt.
+    pub(crate) fn time_to_open(&self) -> Duration {
+        if self.connected.load(Relaxed) { self.patience() * 2 } else { Settings::CONNECT_TIMEOUT }
     }
 
     /// For how long a proof that a server is the primary is reused. Leases are shorter by its age.
@@ -52,7 +61,7 @@ impl Context {
         self.options.info.clone().set_addr(address)
     }
 
-    /// Lets the calls that a majority did not wait for run on: dropping a call costs its connection.
+    /// Lets the calls that a majority did not wait for run on, so that slower servers keep up.
     pub(crate) fn finish_later(&self, calls: impl Future<Output = ()> + Send + 'static) {
         let calls = tokio::time::timeout(Profile::timeout(self.ttl), calls);
         let mut stragglers = locked(&self.stragglers);
@@ -83,6 +92,5 @@ pub(crate) async fn dial(
             redis::Client::open(info.clone().set_redis_settings(login).set_tcp_settings(tcp))?;
         client.get_multiplexed_async_connection_with_config(&config).await
     };
-    // Boxed, because every call builds this future and nearly none runs it.
-    Box::pin(connecting).await.map_err(|error| error::from_driver(info.addr(), error))
+    connecting.await.map_err(|error| error::from_driver(info.addr(), error))
 }

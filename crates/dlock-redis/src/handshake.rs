@@ -5,16 +5,16 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dlock_core::backend::Moment;
+use dlock_core::backend::{Moment, locked};
 use dlock_core::{Error, ErrorKind, Result};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionInfo, InfoDict};
 
 use crate::connection::{Context, dial};
+use crate::error;
 use crate::format::{BATCH, own_key};
 use crate::options::Topology;
 use crate::wake::Listener;
-use crate::{error, locked};
 
 const HANDSHAKE: &str = concat!(include_str!("lua/term.lua"), include_str!("lua/handshake.lua"));
 
@@ -36,8 +36,8 @@ pub(crate) struct Session {
 impl Session {
     /// `records` are the keys that may note the term, of which the first usable one does.
     pub(crate) async fn open(
-        context: &Context,
-        info: &ConnectionInfo,
+        context: Arc<Context>,
+        info: ConnectionInfo,
         listener: Arc<Listener>,
         records: Vec<Vec<u8>>,
     ) -> Result<Self> {
@@ -46,7 +46,7 @@ impl Session {
             hearer.hear(push);
             Ok::<_, Infallible>(())
         });
-        let mut connection = dial(info, config).await?;
+        let mut connection = dial(&info, config).await?;
 
         let mut questions = redis::pipe();
         questions.cmd("SCRIPT").arg("LOAD").arg(BATCH).ignore();
@@ -61,9 +61,11 @@ impl Session {
             .map_err(|error| error::from_driver(server, error))?;
 
         let report = Report(report);
-        report.check(context, &server.to_string())?;
+        report.check(&context, &server.to_string())?;
         let promoted = u64::try_from(promoted).map_or(Duration::MAX, Duration::from_millis);
-        let grace = options.forgetful.paused_for(report.uptime().min(promoted));
+        let (uptime, head_start) = report.uptime();
+        let paused_for = |time| options.forgetful.paused_for(time);
+        let grace = paused_for(uptime).map(|left| left + head_start).max(paused_for(promoted));
         Ok(Self {
             connection,
             listener,
@@ -96,11 +98,12 @@ impl Report {
     }
 
     /// The server subtracts two times in whole seconds, so it may have started at the very end of
-    /// the first.
-    fn uptime(&self) -> Duration {
+    /// the first. All clients count from there: this is how long ago that was, or how far ahead.
+    fn uptime(&self) -> (Duration, Duration) {
+        let second = Duration::from_secs(1);
         let into_second = Duration::from_micros(self.number("server_time_usec") % 1_000_000);
-        (Duration::from_secs(self.number("uptime_in_seconds")) + into_second)
-            .saturating_sub(Duration::from_secs(1))
+        let at_most = Duration::from_secs(self.number("uptime_in_seconds")) + into_second;
+        (at_most.saturating_sub(second), second.saturating_sub(at_most))
     }
 
     fn check(&self, context: &Context, server: &str) -> Result<()> {

@@ -51,7 +51,7 @@ pub(crate) async fn list(
     let (cursor, keys) = if copied {
         // Every lock that is held is on some other server too.
         let scanned = tokio::time::timeout(context.patience(), node.scan(&pattern, cursor)).await;
-        match scanned.unwrap_or_else(|_| Err(error::silent(&node.address))) {
+        match scanned.unwrap_or_else(|_| Err(error::silent(node.address()))) {
             Err(error) if error.kind() == ErrorKind::Unavailable => (0, Vec::new()),
             scanned => scanned?,
         }

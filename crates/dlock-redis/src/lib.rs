@@ -24,6 +24,7 @@ mod protocol;
 mod redlock;
 mod sentinel;
 mod wake;
+mod wire;
 mod witness;
 
 pub use dlock_core::*;
@@ -44,9 +45,4 @@ pub async fn connect(url: &str) -> Result<Locks> {
 /// Starts a client from [`Options`], a [`redis::Client`] or a [`redis::ConnectionInfo`].
 pub fn builder(options: impl Into<Options>) -> Builder<Options> {
     Builder::new(options.into())
-}
-
-/// No section that holds one of this crate's mutexes can leave its data half-changed.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

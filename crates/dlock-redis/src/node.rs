@@ -3,16 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dlock_core::backend::{Host, Link, Moment};
+use dlock_core::backend::{Host, Moment, locked};
 use dlock_core::{Error, ErrorKind, Result};
+use futures_util::TryFutureExt;
 use redis::{ConnectionInfo, Pipeline, RedisError, Value};
 
 use crate::connection::Context;
+use crate::error;
 use crate::format::{Answer, BATCH_HASH, Outcome, Step, own_key};
 use crate::handshake::Session;
 use crate::options::Topology;
 use crate::wake::{Generations, Listener};
-use crate::{error, locked};
+use crate::wire::Wire;
 
 /// One run of the script.
 pub(crate) struct Call<'a> {
@@ -24,35 +26,36 @@ pub(crate) struct Call<'a> {
 }
 
 pub(crate) struct Node {
-    pub address: String,
     /// The keys that may note the server's term.
     pub records: Mutex<Vec<Vec<u8>>>,
     context: Arc<Context>,
     info: ConnectionInfo,
     counter: Vec<u8>,
-    link: Link<Arc<Session>>,
+    wire: Wire<Arc<Session>>,
     generations: Arc<Generations>,
-    refused: Mutex<Option<Moment>>,
 }
 
 impl Node {
     pub(crate) fn new(context: &Arc<Context>, info: ConnectionInfo) -> Arc<Self> {
         Arc::new(Self {
-            address: info.addr().to_string(),
+            wire: Wire::new(info.addr().to_string()),
             records: Mutex::new(vec![own_key(&context.prefix, "term")]),
             context: context.clone(),
             info,
             counter: own_key(&context.prefix, "token"),
-            link: Link::default(),
+
             generations: Arc::default(),
-            refused: Mutex::default(),
         })
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.wire.address
     }
 
     /// Connects, and gives the server's name and version.
     pub(crate) async fn greet(&self) -> Result<String> {
         self.run(&[], 0).await?;
-        self.link.run(self.open(), async |session| Ok(session.product.clone())).await
+        self.with_session(async |session| Ok(session.product.clone())).await
     }
 
     /// Applies the steps in one run of the script.
@@ -62,7 +65,7 @@ impl Node {
 
     /// Makes the calls in one round trip, and answers all of their steps in order.
     pub(crate) async fn run_all(&self, calls: &[Call<'_>]) -> Result<Outcome> {
-        self.link.run(self.open(), |session| self.exchange(session, calls)).await
+        self.with_session(|session| self.exchange(session, calls)).await
     }
 
     /// Some of the keys that match, and the cursor for more, which is 0 at the end.
@@ -72,29 +75,35 @@ impl Node {
         let scanning = |session: Arc<Session>| async move {
             scan.query_async(&mut session.connection.clone()).await.map_err(|e| self.failed(e))
         };
-        self.link.run(self.open(), scanning).await
+        self.with_session(scanning).await
     }
 
     /// Whether connecting failed so recently that it need not be tried for every batch.
     pub(crate) fn is_resting(&self) -> bool {
-        locked(&self.refused).is_some_and(|at| at.elapsed() < self.context.freshness() / 4)
+        self.wire.was_refused_within(self.context.freshness() / 4)
     }
 
     /// Ends the connection, and the trust in whatever is still on its way from the server.
     pub(crate) fn retire(&self) {
         self.generations.retire();
-        self.link.take();
+        self.wire.close();
     }
 
-    async fn open(&self) -> Result<Arc<Session>> {
-        let Context { options, notifier, .. } = &*self.context;
-        // A cluster passes a message on to all of its members, so its sender is unknown.
-        let decides = matches!(options.topology, Topology::Direct | Topology::Sentinel(..));
-        let listener = Arc::new(Listener::new(notifier.clone(), decides, self.generations.clone()));
-        let records = locked(&self.records).clone();
-        let session = Box::pin(Session::open(&self.context, &self.info, listener, records)).await;
-        *locked(&self.refused) = session.is_err().then(Moment::now);
-        session.map(Arc::new)
+    async fn with_session<T, W>(&self, work: impl FnOnce(Arc<Session>) -> W) -> Result<T>
+    where
+        W: Future<Output = Result<T>>,
+    {
+        let open = || {
+            let Context { options, notifier, .. } = &*self.context;
+            // A cluster passes a message on to all of its members, so its sender is unknown.
+            let decides = matches!(options.topology, Topology::Direct | Topology::Sentinel(..));
+            let listener =
+                Arc::new(Listener::new(notifier.clone(), decides, self.generations.clone()));
+            let records = locked(&self.records).clone();
+            Session::open(self.context.clone(), self.info.clone(), listener, records)
+                .map_ok(Arc::new)
+        };
+        self.wire.run(&self.context, open, work).await
     }
 
     async fn exchange(&self, session: Arc<Session>, calls: &[Call<'_>]) -> Result<Outcome> {
@@ -133,7 +142,7 @@ impl Node {
         if !session.listener.is_current() {
             return Err(Error::unavailable(format!(
                 "the connection to {} was replaced",
-                self.address
+                self.address()
             )));
         }
         session.listener.works();
@@ -184,7 +193,7 @@ impl Node {
     ) -> Result<()> {
         let for_all = match value {
             Some(Value::Array(values)) if values.len() == steps.len() => {
-                let read = |(step, value)| Answer::read(&self.address, step, value, paused);
+                let read = |(step, value)| Answer::read(self.address(), step, value, paused);
                 answers.extend(steps.iter().zip(values).map(read));
                 return Ok(());
             }
@@ -201,7 +210,7 @@ impl Node {
                     },
                 }
             }
-            _ => return Err(error::malformed(&self.address)),
+            _ => return Err(error::malformed(self.address())),
         };
         answers.extend(steps.iter().map(|_| for_all.clone()));
         Ok(())
@@ -217,7 +226,7 @@ impl Node {
             Ok((_, count)) => Err(Error::unavailable(format!(
                 "only {count} of {needed} replicas confirm that {} is still the primary; \
                  if the others are gone for good, set replicas={count}",
-                self.address
+                self.address()
             ))),
             // Whatever the cause, the batch before it was applied.
             Err(error) => {
@@ -228,7 +237,7 @@ impl Node {
     }
 
     fn failed(&self, error: RedisError) -> Error {
-        error::from_driver(&self.address, error)
+        error::from_driver(self.address(), error)
     }
 }
 

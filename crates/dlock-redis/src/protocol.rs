@@ -1,5 +1,6 @@
 //! The backend: it hands each batch to its topology.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, sync::Arc};
 
 use dlock_core::backend::{Backend, Notifier, Page, Reply, Request, Settings, async_trait};
@@ -93,6 +94,7 @@ impl RedisBackend {
                 products.into_iter().flatten().next().unwrap_or_default()
             }
         };
+        context.connected.store(true, Relaxed);
         Ok(Self { context, servers, description: product + &set_up })
     }
 }
@@ -103,6 +105,7 @@ impl Backend for RedisBackend {
         let mut profile = Profile::new(&self.description, self.context.ttl).with(Feature::ALL);
         // A batch holds the server up for about a millisecond at most.
         profile.batch = 256;
+        profile.orders_entries = true;
         match self.servers {
             Servers::Routed(_) => profile,
             Servers::RedLock(_) => profile

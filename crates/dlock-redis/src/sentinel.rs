@@ -24,7 +24,11 @@ impl Sentinel {
     pub(crate) fn new(context: &Arc<Context>, hosts: &[Host], service: &str) -> Self {
         let login = &context.options.sentinel_login;
         let witness = |host: &Host| {
-            Witness::new(host.clone(), context.info_for(host).set_redis_settings(login.clone()))
+            Witness::new(
+                context,
+                host.clone(),
+                context.info_for(host).set_redis_settings(login.clone()),
+            )
         };
         let sentinels = hosts.iter().map(witness).collect();
         Self {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use dlock_core::backend::{Host, Link, Moment};
+use dlock_core::backend::{Host, Moment};
 use dlock_core::{Error, ErrorKind, Result};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::aio::MultiplexedConnection;
@@ -14,16 +14,19 @@ use redis::{AsyncConnectionConfig, ConnectionInfo, FromRedisValue, Pipeline};
 
 use crate::connection::{Context, dial};
 use crate::error;
+use crate::wire::Wire;
 
 pub(crate) struct Witness {
     pub host: Host,
     info: ConnectionInfo,
-    link: Link<MultiplexedConnection>,
+    context: Arc<Context>,
+    wire: Wire<MultiplexedConnection>,
 }
 
 impl Witness {
-    pub(crate) fn new(host: Host, info: ConnectionInfo) -> Arc<Self> {
-        Arc::new(Self { host, info, link: Link::default() })
+    pub(crate) fn new(context: &Arc<Context>, host: Host, info: ConnectionInfo) -> Arc<Self> {
+        let wire = Wire::new(info.addr().to_string());
+        Arc::new(Self { host, info, context: context.clone(), wire })
     }
 
     pub(crate) async fn ask<T: FromRedisValue>(&self, question: &Pipeline) -> Result<T> {
@@ -31,11 +34,15 @@ impl Witness {
             let answer = question.query_async(&mut connection).await;
             answer.map_err(|error| error::from_driver(self.info.addr(), error))
         };
-        self.link.run(dial(&self.info, AsyncConnectionConfig::new()), asking).await
+        let open = || {
+            let info = self.info.clone();
+            async move { dial(&info, AsyncConnectionConfig::new()).await }
+        };
+        self.wire.run(&self.context, open, asking).await
     }
 
     pub(crate) fn close(&self) {
-        self.link.take();
+        self.wire.close();
     }
 }
 

@@ -5,7 +5,7 @@ mod slots;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dlock_core::backend::{Host, Moment};
+use dlock_core::backend::{Host, Moment, locked};
 use dlock_core::{Error, Result};
 use futures_util::future::{join_all, select_ok};
 use tokio::sync::Mutex;
@@ -13,10 +13,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::slots::{Member, own_key_in, slot};
 use crate::connection::Context;
+use crate::error;
 use crate::format::{Answer, Outcome, Step};
 use crate::node::{Call, Node};
 use crate::witness::{Testimony, Witness, agree};
-use crate::{error, locked};
 
 /// How often a step is sent: to the slot's last known primary, its new one, and the one after that.
 const HOPS: usize = 3;
@@ -123,7 +123,7 @@ impl Cluster {
         match timeout_at(deadline, node.run_all(&calls)).await {
             Ok(Ok(outcome)) => outcome.answers,
             Ok(Err(error)) => vec![Err(error); share.len()],
-            Err(_) => vec![Err(error::silent(&node.address)); share.len()],
+            Err(_) => vec![Err(error::silent(node.address())); share.len()],
         }
     }
 
@@ -168,7 +168,7 @@ impl Cluster {
     }
 
     fn witness(&self, host: &Host) -> Arc<Witness> {
-        Witness::new(host.clone(), self.context.info_for(host))
+        Witness::new(&self.context, host.clone(), self.context.info_for(host))
     }
 
     fn witnesses(&self, before: &[Arc<Witness>], members: &[Member]) -> Vec<Arc<Witness>> {

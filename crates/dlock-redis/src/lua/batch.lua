@@ -18,7 +18,7 @@ end
 local function enter(key, op, id, record, free)
   if not free and call('EXISTS', key) == 1 then return in_queue(key, op, id, record) end
   if paused then return PAUSED end
-  -- A batch enters a name once, and last, so its new locks can share a token.
+  -- A batch's entries come last, so its new locks have different names and can share a token.
   if not lone_prefix then
     local shared = next_token(0)
     lone_prefix = { shared, format('%.0f %s ', shared, proposal) }
@@ -61,9 +61,10 @@ for index = 1, #KEYS do
   end
 end
 
-local free = #new_keys > 1 and call('EXISTS', unpack(new_keys)) == 0
+local free, entered = #new_keys > 1 and call('EXISTS', unpack(new_keys)) == 0, {}
 for _, index in ipairs(entering) do
-  answer(index, enter, replies[index], free)
+  answer(index, enter, replies[index], free and not entered[KEYS[index]])
+  entered[KEYS[index]] = true
 end
 
 if token and counter ~= '' then

@@ -84,7 +84,7 @@ impl RedLock {
                     if may_rest && node.is_resting() {
                         return Err(Error::unavailable(format!(
                             "cannot connect to {}",
-                            node.address
+                            node.address()
                         )));
                     }
                     node.run(&steps, proposal).await
