@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use dlock_core::Result;
-use dlock_core::backend::{Host, Moment};
+use dlock_core::backend::Host;
 use tokio::sync::Mutex;
 
 use crate::connection::Context;
 use crate::error;
 use crate::format::{Outcome, Step};
 use crate::node::Node;
-use crate::witness::{Testimony, Witness, agree};
+use crate::witness::{Proof, Testimony, Witness, agree};
 
 pub(crate) struct Sentinel {
     context: Arc<Context>,
     service: Arc<str>,
     sentinels: Vec<Arc<Witness>>,
-    primary: Mutex<Option<(Host, Arc<Node>, Moment)>>,
+    primary: Mutex<Option<(Host, Arc<Node>, Proof)>>,
 }
 
 impl Sentinel {
@@ -41,14 +41,14 @@ impl Sentinel {
 
     pub(crate) async fn run(&self, steps: &[Step]) -> Result<Outcome> {
         let (node, named) = self.primary().await?;
-        Ok(Outcome { proof: Some(named), ..node.run(steps, 0).await? })
+        Ok(Outcome { proof: Some(named.asked), ..node.run(steps, 0).await? })
     }
 
     /// The primary, and when the Sentinels last named it.
-    pub(crate) async fn primary(&self) -> Result<(Arc<Node>, Moment)> {
+    pub(crate) async fn primary(&self) -> Result<(Arc<Node>, Proof)> {
         let mut primary = self.primary.lock().await;
         if let Some((_, node, named)) = &*primary
-            && named.elapsed() < self.context.freshness()
+            && named.is_fresh()
         {
             return Ok((node.clone(), *named));
         }

@@ -41,6 +41,10 @@ impl Witness {
         self.wire.run(&self.context, open, asking).await
     }
 
+    pub(crate) fn is_at(&self, info: &ConnectionInfo) -> bool {
+        self.info.addr() == info.addr()
+    }
+
     pub(crate) fn close(&self) {
         self.wire.close();
     }
@@ -55,12 +59,27 @@ pub(crate) struct Testimony<T> {
     pub detail: T,
 }
 
-/// Asks all at once. Gives the first testimony that a majority shares, and when they were asked.
+/// When a majority vouched for something.
+#[derive(Clone, Copy)]
+pub(crate) struct Proof {
+    /// It was true at some time after this.
+    pub asked: Moment,
+    /// It is reused until then. That counts from the answer, or a slow link would allow no reuse.
+    stale: Moment,
+}
+
+impl Proof {
+    pub(crate) fn is_fresh(self) -> bool {
+        Moment::now() < self.stale
+    }
+}
+
+/// Asks all at once, and gives the first testimony that a majority shares.
 pub(crate) async fn agree<T, F>(
     context: &Context,
     whom: &str,
     questions: impl Iterator<Item = F>,
-) -> Result<(Testimony<T>, Moment)>
+) -> Result<(Testimony<T>, Proof)>
 where
     F: Future<Output = Result<Testimony<T>>> + Send + 'static,
     T: Send + 'static,
@@ -77,7 +96,10 @@ where
                 known = listed.max(testimony.witnesses);
                 if votes > known / 2 {
                     context.finish_later(pending.map(drop).collect());
-                    return Ok((testimony, asked));
+                    return Ok((
+                        testimony,
+                        Proof { asked, stale: Moment::now() + context.freshness() },
+                    ));
                 }
             }
             Err(error) => {

@@ -9,36 +9,36 @@ use dlock_core::backend::{Host, Moment, locked};
 use dlock_core::{Error, Result};
 use futures_util::future::{join_all, select_ok};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use self::slots::{Member, own_key_in, slot};
 use crate::connection::Context;
 use crate::error;
 use crate::format::{Answer, Outcome, Step};
 use crate::node::{Call, Node};
-use crate::witness::{Testimony, Witness, agree};
+use crate::witness::{Proof, Testimony, Witness, agree};
 
 /// How often a step is sent: to the slot's last known primary, its new one, and the one after that.
 const HOPS: usize = 3;
 
 pub(crate) struct Cluster {
     context: Arc<Context>,
-    seeds: Vec<Host>,
+    seeds: Vec<Arc<Witness>>,
     known: Mutex<Known>,
 }
 
 #[derive(Default)]
 struct Known {
     witnesses: Vec<Arc<Witness>>,
-    /// Whether the last question went unanswered, so that the members may all have moved.
-    lost: bool,
+    /// Since when they have been asked in vain.
+    failing: Option<Moment>,
     view: Option<Arc<View>>,
 }
 
 /// The cluster as a majority of its members saw it.
 struct View {
     members: Vec<(Member, Arc<Node>)>,
-    seen: Moment,
+    seen: Proof,
 }
 
 /// Where a step goes next: a member, and whether it is still importing the slot.
@@ -68,7 +68,12 @@ impl View {
 impl Cluster {
     pub(crate) fn new(context: &Arc<Context>, seeds: &[Host]) -> Result<Self> {
         slots::check_prefix(&context.prefix)?;
-        Ok(Self { context: context.clone(), seeds: seeds.into(), known: Mutex::default() })
+        let seed = |host: &Host| Witness::new(context, host.clone(), context.info_for(host));
+        Ok(Self {
+            context: context.clone(),
+            seeds: seeds.iter().map(seed).collect(),
+            known: Mutex::default(),
+        })
     }
 
     pub(crate) async fn run(&self, steps: &[Step]) -> Result<Outcome> {
@@ -99,7 +104,7 @@ impl Cluster {
                 }
             }
         }
-        Ok(Outcome { answers, proof: Some(view.seen) })
+        Ok(Outcome { answers, proof: Some(view.seen.asked) })
     }
 
     /// Each step is a call of its own: a call with two keys is refused while their slot moves.
@@ -134,47 +139,37 @@ impl Cluster {
     }
 
     pub(crate) async fn close(&self) {
+        self.seeds.iter().for_each(|seed| seed.close());
         *self.known.lock().await = Known::default();
     }
 
     async fn view(&self) -> Result<Arc<View>> {
         let mut known = self.known.lock().await;
-        if let Some(view) =
-            known.view.as_ref().filter(|view| view.seen.elapsed() < self.context.freshness())
-        {
+        if let Some(view) = known.view.as_ref().filter(|view| view.seen.is_fresh()) {
             return Ok(view.clone());
         }
-        if known.witnesses.is_empty() {
-            known.witnesses = self.witnesses(&[], &self.discover().await?);
-        } else if known.lost
-            && let Ok(Ok(members)) = timeout(self.context.patience() / 2, self.discover()).await
-        {
+        // The members may all have moved, as when their containers are replaced.
+        let moved = known.failing.take_if(|since| since.elapsed() > 5 * self.context.freshness());
+        if known.witnesses.is_empty() || moved.is_some() {
+            let seeds = self.seeds.iter().map(|seed| Box::pin(ask(seed.clone())));
+            let (Testimony { detail: members, .. }, _) = select_ok(seeds).await?;
             known.witnesses = self.witnesses(&known.witnesses, &members);
         }
-        known.lost = true;
+        known.failing.get_or_insert_with(Moment::now);
         let questions = known.witnesses.iter().cloned().map(ask);
         let (Testimony { detail: members, .. }, seen) =
             agree(&self.context, "members of the cluster", questions).await?;
         let witnesses = self.witnesses(&known.witnesses, &members);
         let view = Arc::new(View { members: self.nodes(known.view.as_deref(), members), seen });
-        *known = Known { witnesses, lost: false, view: Some(view.clone()) };
+        *known = Known { witnesses, failing: None, view: Some(view.clone()) };
         Ok(view)
-    }
-
-    /// The members, as the first seed to answer knows them.
-    async fn discover(&self) -> Result<Vec<Member>> {
-        let seeds = self.seeds.iter().map(|host| Box::pin(ask(self.witness(host))));
-        Ok(select_ok(seeds).await?.0.detail)
-    }
-
-    fn witness(&self, host: &Host) -> Arc<Witness> {
-        Witness::new(&self.context, host.clone(), self.context.info_for(host))
     }
 
     fn witnesses(&self, before: &[Arc<Witness>], members: &[Member]) -> Vec<Arc<Witness>> {
         let witness = |Member { host, .. }: &Member| {
-            let kept = before.iter().find(|witness| witness.host == *host);
-            kept.cloned().unwrap_or_else(|| self.witness(host))
+            let info = self.context.info_for(host);
+            let kept = self.seeds.iter().chain(before).find(|witness| witness.is_at(&info));
+            kept.cloned().unwrap_or_else(|| Witness::new(&self.context, host.clone(), info))
         };
         members.iter().map(witness).collect()
     }

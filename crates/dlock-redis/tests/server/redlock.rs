@@ -77,7 +77,7 @@ async fn a_token_from_one_fast_clock_binds_every_later_majority() -> Result<()> 
     assert!(guard.token().get() > ahead);
     assert_eq!(second.status("a").await?[0].token, Some(guard.token()));
     second.force_revoke("a").await?;
-other_ways[0].refuse();
+    other_ways[0].refuse();
     assert!(take(&second, "a").await?.token() > guard.token());
     Ok(())
 }

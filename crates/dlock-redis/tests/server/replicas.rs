@@ -19,7 +19,7 @@ async fn a_primary_grants_nothing_while_its_replica_is_away() -> Result<()> {
     expect_error(connect(&url, SHORT).await, Unavailable, "replicas=0")?;
     take(&connect(&url, &format!("{SHORT}&replicas=0")).await?, "b").await?.unlock().await?;
 
-servers.restart(1).await?;
+    servers.restart(1).await?;
     until("the replica", async || Ok(locks.mutex("c").try_lock().await.is_ok())).await
 }
 

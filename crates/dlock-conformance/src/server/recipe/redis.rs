@@ -135,7 +135,7 @@ impl Recipe for Redis {
 
     async fn assemble(&self, servers: &Servers) -> Result<()> {
         match self {
-            Redis::Replica => until(servers, 0, "INFO replication", "state=online", 1).await,
+            Redis::Replica => replicating(servers, 1).await,
             Redis::Sentinel => assemble_sentinels(servers).await,
             Redis::Cluster => assemble_cluster(servers).await,
             _ => Ok(()),
@@ -214,8 +214,14 @@ impl Recipe for Redis {
     }
 }
 
+/// A replica shows as online up to a second before the primary sends it any write.
+async fn replicating(servers: &Servers, replicas: usize) -> Result<()> {
+    let probe = format!("PUBLISH ready now\r\nWAIT {replicas} 100");
+    until(servers, 0, &probe, &format!(":{replicas}\r\n+PONG"), 1).await
+}
+
 async fn assemble_sentinels(servers: &Servers) -> Result<()> {
-    until(servers, 0, "INFO replication", "state=online", 2).await?;
+    replicating(servers, 2).await?;
     for sentinel in SENTINELS {
         // A Sentinel that came up before the replicas would look for them again only after 10 s.
         send(servers, sentinel, "SENTINEL RESET dlock").await?;
