@@ -25,8 +25,8 @@ use crate::store::{Look, Store};
 /// The longest sleep: short of the 10 s at which a server logs a query as slow.
 const LONGEST_SLEEP: Duration = Duration::from_secs(8);
 
-/// A ring is tried again after 1, 2, 4... ms, for about a second. Then its client is taken for dead.
-const RETRIES: u32 = 10;
+/// How long a bell is rung before its client is taken for dead.
+const PERSISTENCE: Duration = Duration::from_secs(1);
 
 fn bell(client: u64) -> String {
     format!("'dlock1:{client:016x}'")
@@ -160,8 +160,8 @@ async fn listen_while_wanted(store: &Store) -> Result<()> {
 /// The bells of other clients.
 #[derive(Debug, Default)]
 pub(crate) struct Bells {
-    /// The clients to ring again, with the retries that each has had.
-    unanswered: Mutex<BTreeMap<u64, u32>>,
+    /// The clients to ring again, with when each last missed a new ring.
+    unanswered: Mutex<BTreeMap<u64, Instant>>,
     missed: Notify,
 }
 
@@ -170,7 +170,7 @@ impl Bells {
     pub(crate) async fn ring(&self, server: &Server, clients: BTreeSet<u64>) {
         for client in clients {
             if !ring(server, client).await {
-                locked(&self.unanswered).insert(client, 0);
+                locked(&self.unanswered).insert(client, Instant::now());
                 self.missed.notify_one();
             }
         }
@@ -178,17 +178,15 @@ impl Bells {
 
     /// Waits, and rings again those that did not answer. Returns whether there were any.
     pub(crate) async fn retry(&self, server: &Server) -> bool {
-        let Some(&least) = locked(&self.unanswered).values().min() else { return false };
-        // A new miss cuts the pause short.
-        let _ = timeout(Duration::from_millis(1 << least), self.missed.notified()).await;
+        let Some(&latest) = locked(&self.unanswered).values().max() else { return false };
+        // Each pause is as long as all before it, unless a new miss cuts it short.
+        let _ = timeout(latest.elapsed(), self.missed.notified()).await;
         let clients = locked(&self.unanswered).clone();
-        for (client, retries) in clients {
-            // Counted first, so that a miss of a newer ring shows as a count of zero.
-            locked(&self.unanswered).insert(client, retries + 1);
-            let answered = timeout(server.timeout, ring(server, client)).await;
+        for (client, since) in clients {
+            let answered = timeout(server.timeout, ring(server, client)).await == Ok(true);
             let mut unanswered = locked(&self.unanswered);
-            if (answered == Ok(true) || retries + 1 >= RETRIES)
-                && unanswered.get(&client) != Some(&0)
+            if (answered || since.elapsed() > PERSISTENCE)
+                && unanswered.get(&client) == Some(&since)
             {
                 unanswered.remove(&client);
             }
