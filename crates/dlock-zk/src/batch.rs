@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dlock_core::backend::{Claim, Op, Reply, Request, Status};
-use dlock_core::{Error, Mode, Result};
+use dlock_core::backend::{Claim, Moment, Op, Reply, Request, Status};
+use dlock_core::{Error, ErrorKind, Mode, Profile, Result};
 use zookeeper_client::{Error as ZkError, MultiReadResult};
 
 use crate::connection::Connection;
@@ -20,11 +20,19 @@ use crate::write::{self, Change, Done, Step};
 type Answers = [Option<Result<Status>>];
 
 pub(crate) async fn execute(session: &Session, batch: &[&Request]) -> Result<Vec<Result<Reply>>> {
+    let began = Moment::now();
     let connection = session.connection().await?;
+    // A batch that began now might be dropped half-way, and take the new connection with it. Its
+    // repeat would then wait as long for the next one, for ever.
+    if began.elapsed() > Profile::timeout(session.ttl) / 2 {
+        return Err(Error::unavailable("connecting to ZooKeeper again took too long"));
+    }
     let mut doubt = Doubt(Some(&connection));
     // Whatever went wrong, some of the writes may have been applied.
-    let replies = (apply(&connection, batch).await)
-        .map_err(|error| Error::unavailable("no answer from ZooKeeper").with_source(error))?;
+    let replies = apply(&connection, batch).await.map_err(|error| match error.kind() {
+        ErrorKind::Unavailable => error,
+        _ => Error::unavailable("a batch failed half-way").with_source(error),
+    })?;
     doubt.0 = None;
     Ok(replies)
 }

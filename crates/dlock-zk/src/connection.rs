@@ -116,9 +116,10 @@ impl Connection {
     pub(crate) async fn beat(&self) {
         let ttl = self.client.session_timeout();
         let beating = async {
+            let mut sent = Moment::now();
             loop {
-                sleep(ttl / 16).await;
-                let sent = Moment::now();
+                sleep((ttl / 16).saturating_sub(sent.elapsed())).await;
+                sent = Moment::now();
                 match timeout(Profile::timeout(ttl), self.client.check_stat("/")).await {
                     Ok(Ok(_) | Err(ZkError::NoAuth)) => {
                         locked(&self.lease).beat(sent, Moment::now());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock_core::backend::{Host, Settings};
+use dlock_core::backend::{Host, Moment, Settings};
 use dlock_core::{Error, Result};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -51,33 +51,29 @@ impl Servers {
         timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout))
     }
 
-    /// Opens the first session. The driver allows a handshake only 2/5 of the lease that is asked
-    /// for, so each server gets three tries.
+    /// Opens the first session. The caller limits the time.
     pub(crate) async fn reach(&mut self, ttl: Duration) -> Result<Dialled> {
-        let limit = Settings::CONNECT_TIMEOUT / self.hosts.len() as u32;
-        let mut tries = 3 * self.hosts.len();
-        loop {
-            tries -= 1;
+        let limit = Settings::CONNECT_TIMEOUT / self.count() as u32;
+        let mut refusals = 0;
+        while refusals < self.count() {
+            self.move_on();
+            let began = Moment::now();
             match self.dial(ttl, None, limit).await {
                 Ok(dialled) => return Ok(dialled),
                 Err(error) if !is_outage(&error) => return Err(classify(error)),
-                Err(_) if tries > 0 => self.move_on(),
-                Err(_) => break,
+                // The driver gives up on a slow server after 2/5 of the lease, and does not say so.
+                Err(_) => refusals += usize::from(began.elapsed() < limit.min(ttl / 3)),
             }
         }
-        // The driver keeps the cause to itself.
+        // Nor does it say why a server refused.
         let Host { name, port } = self.host();
-        Err(match TcpStream::connect((name.as_str(), *port)).await {
-            Err(cause) => self.unreachable().with_source(cause),
-            Ok(_) if self.tls => self.unreachable().with_source(
-                "the port is open, but either side refused the other's TLS certificate, \
-                 or the server does not serve TLS there",
-            ),
-            Ok(_) => self.unreachable().with_source(
-                "the port is open, but the server has no quorum, has too many connections, \
-                 or wants TLS",
-            ),
-        })
+        let cause = match TcpStream::connect((name.as_str(), *port)).await {
+            Err(cause) => return Err(self.unreachable().with_source(cause)),
+            Ok(_) if self.tls => "refused the TLS certificate of the other, or it is no TLS port",
+            Ok(_) => "closed it: the server may have no quorum or too many clients, or want TLS",
+        };
+        let unreachable = self.unreachable();
+        Err(Error::unavailable(format!("{unreachable}: a connection opened, but one side {cause}")))
     }
 
     pub(crate) fn unreachable(&self) -> Error {

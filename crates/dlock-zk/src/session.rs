@@ -50,7 +50,13 @@ impl Session {
         let session = Self { ttl, shared, current, stop, task: Mutex::new(task) };
 
         // ZooKeeper accepts any password, and a wrong one shows only as a missing right.
-        let outcome = session.connection().await?.probe().await?;
+        let outcome = loop {
+            let connection = session.connection().await?;
+            match connection.probe().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => connection.discard(),
+                outcome => break outcome?,
+            }
+        };
         match outcome {
             Ok(_) | Err((_, ZkError::NoNode)) => Ok(session),
             Err((_, error)) => {
@@ -165,14 +171,17 @@ impl Keeper {
     async fn redial(&mut self, session: SessionInfo, last_used: Moment, failed: bool) -> Dialled {
         let mut session = Some(session);
         let pause = (self.ttl / 64).min(Duration::from_millis(250));
-        // Short at first, so that a handshake sent into an outage does not cost the lease.
-        let first_limit = (self.ttl / 8).min(Duration::from_secs(2));
-        let mut limit = first_limit;
+        // A silent server must not use up the lease while another may answer. Beyond that, giving up
+        // on a slow handshake only adds to the load that made it slow.
+        let mut limit = Settings::CONNECT_TIMEOUT;
+        if self.servers.count() > 1 {
+            limit = limit.min(self.ttl / 4);
+        }
         if failed {
             sleep(pause).await;
         }
         loop {
-            let (mut timed_out, mut failure) = (false, lost_connection());
+            let mut failure = lost_connection();
             for _ in 0..self.servers.count() {
                 self.servers.move_on();
                 // No guard is valid any more. If only replies are lost, further tries to resume
@@ -189,7 +198,6 @@ impl Keeper {
                 match dialled {
                     Ok(dialled) => return dialled,
                     Err(error) => {
-                        timed_out |= error == ZkError::Timeout;
                         failure = Some(classify(error))
                             .filter(|error| error.kind() != ErrorKind::Unavailable)
                             .unwrap_or_else(|| self.servers.unreachable());
@@ -197,11 +205,8 @@ impl Keeper {
                 }
             }
             let _ = self.publish.send(Err(failure));
-            if timed_out {
-                limit = (limit + first_limit / 2).min(Settings::CONNECT_TIMEOUT);
-            } else {
-                sleep(pause).await;
-            }
+            limit = Settings::CONNECT_TIMEOUT;
+            sleep(pause).await;
         }
     }
 

@@ -103,6 +103,21 @@ async fn a_session_is_resumed_while_it_may_hold_and_then_replaced() -> Result<()
 }
 
 #[tokio::test]
+async fn a_client_recovers_when_reconnecting_takes_most_of_a_calls_time() -> Result<()> {
+    let servers = start().await?;
+    let proxy = Proxy::start(&servers.addresses())?;
+    let locks =
+        dlock_zk::connect(&format!("{}?ttl=5s", servers.url_via(proxy.addresses()))).await?;
+    let guard = locks.mutex("a").lock().await?;
+    // A call may take 1 s. A new connection takes four round trips, and the release a fifth.
+    proxy.delay(Duration::from_millis(110));
+    proxy.reset();
+    soon("the release", guard.unlock()).await??;
+    assert_eq!(proxy.counts().connections, 2);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_server_can_restart_after_a_client_with_over_1_mib_of_paths_has_died() -> Result<()> {
     const CLAIMS: usize = 1400;
     // By default the log may hold twice `jute.maxbuffer`, which would only make this slower.
