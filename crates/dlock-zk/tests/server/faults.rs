@@ -112,7 +112,10 @@ async fn a_client_recovers_when_reconnecting_takes_most_of_a_calls_time() -> Res
     // A call may take 1 s. A new connection takes four round trips, and the release a fifth.
     proxy.delay(Duration::from_millis(110));
     proxy.reset();
-    soon("the release", guard.unlock()).await??;
+    drop(guard);
+    let observer = connect(&servers, LONG).await?;
+    eventually("the release", async || Ok(observer.status("a").await?.is_empty())).await?;
+    sleep(Duration::from_millis(500)).await;
     assert_eq!(proxy.counts().connections, 2);
     Ok(())
 }
