@@ -54,8 +54,10 @@ impl Node {
 
     /// Connects, and gives the server's name and version.
     pub(crate) async fn greet(&self) -> Result<String> {
-        self.run(&[], 0).await?;
-        self.with_session(async |session| Ok(session.product.clone())).await
+        let session = self.with_session(async |session| Ok(session)).await?;
+        // No claim exists yet, so none is woken for nothing.
+        session.listener.works();
+        Ok(session.product.clone())
     }
 
     /// Applies the steps in one run of the script.

@@ -16,7 +16,8 @@ async fn a_primary_grants_nothing_while_its_replica_is_away() -> Result<()> {
     soon("the holder to be told", guard.lost()).await?;
     // A new client must know of the replica, though the server no longer does.
     assert!(admin.ask::<String>(&["INFO", "replication"]).await?.contains("connected_slaves:0"));
-    expect_error(connect(&url, SHORT).await, Unavailable, "replicas=0")?;
+    let new = connect(&url, SHORT).await?;
+    expect_error(new.mutex("b").try_lock().await, Unavailable, "replicas=0")?;
     take(&connect(&url, &format!("{SHORT}&replicas=0")).await?, "b").await?.unlock().await?;
 
     servers.restart(1).await?;
