@@ -108,15 +108,20 @@ async fn a_client_recovers_when_reconnecting_takes_most_of_a_calls_time() -> Res
     let proxy = Proxy::start(&servers.addresses())?;
     let locks =
         dlock_zk::connect(&format!("{}?ttl=5s", servers.url_via(proxy.addresses()))).await?;
-    let guard = locks.mutex("a").lock().await?;
-    // A call may take 1 s. A new connection takes four round trips, and the release a fifth.
-    proxy.delay(Duration::from_millis(110));
-    proxy.reset();
-    drop(guard);
+    let guards = [locks.mutex("a").lock().await?, locks.mutex("b").lock().await?];
     let observer = connect(&servers, LONG).await?;
-    eventually("the release", async || Ok(observer.status("a").await?.is_empty())).await?;
-    sleep(Duration::from_millis(500)).await;
-    assert_eq!(proxy.counts().connections, 2);
+    let mut dials = Vec::new();
+    // A call may take 1 s. A new connection takes four round trips, and the release a fifth.
+    for (guard, one_way) in guards.into_iter().zip([0, 110]) {
+        let (name, before) = (guard.name().to_owned(), proxy.counts().connections);
+        proxy.delay(Duration::from_millis(one_way));
+        proxy.reset();
+        drop(guard);
+        eventually("the release", async || Ok(observer.status(&name).await?.is_empty())).await?;
+        sleep(Duration::from_millis(500)).await;
+        dials.push(proxy.counts().connections - before);
+    }
+    assert_eq!(dials[0], dials[1], "the slow link cost another connection");
     Ok(())
 }
 
