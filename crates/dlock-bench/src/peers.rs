@@ -20,6 +20,7 @@ const LEASE: Duration = Duration::from_secs(10);
 pub enum Peer {
     /// With the longest pause between tries, in milliseconds. Its default is 200.
     Rslock(u64),
+    /// Polled, because on Redis its `acquire` fails at once if the lock is busy.
     DistributedLock,
     /// With the pause between tries, in milliseconds.
     InsertDelete(u64),
@@ -47,6 +48,7 @@ impl Peer {
     pub fn retry_millis(self) -> Option<u64> {
         match self {
             Self::Rslock(millis) | Self::InsertDelete(millis) => Some(millis),
+            Self::DistributedLock => Some(1),
             _ => None,
         }
     }
@@ -64,14 +66,14 @@ impl Peer {
             (Self::DistributedLock, _) => {
                 let url = &address.urls("redis")?[0];
                 let provider = Arc::new(RedisLockProvider::new(url).await?);
-                lockers = each(&|| Box::new(Provided(provider.clone())));
+                lockers = each(&|| Box::new(Provided(provider.clone(), self)));
             }
             (Self::GetLock, _) => {
                 let pool = sqlx08::mysql::MySqlPoolOptions::new().max_connections(tasks as u32);
                 let pool = pool.connect(&address.urls("mysql")?[0]).await?;
                 let provider = MySqlLockProvider::builder().pool(pool).build().await?;
                 let provider = Arc::new(provider);
-                lockers = each(&|| Box::new(Provided(provider.clone())));
+                lockers = each(&|| Box::new(Provided(provider.clone(), self)));
             }
             (Self::InsertDelete(_), _) | (Self::Floor, "mysql") => {
                 // A connection of its own spares each task the pool's pings.
@@ -119,13 +121,21 @@ impl Locker for rslock::LockManager {
     }
 }
 
-struct Provided<P>(Arc<P>);
+struct Provided<P>(Arc<P>, Peer);
 
 #[async_trait]
 impl<P: LockProvider> Locker for Provided<P> {
     async fn cycle(&mut self, name: &str, section: &Section) -> Result<()> {
         let lock = self.0.create_lock(name);
-        let handle = lock.acquire(Some(Duration::from_secs(60))).await?;
+        let handle = loop {
+            let Some(pause) = self.1.retry_millis() else {
+                break lock.acquire(Some(LEASE * 6)).await?;
+            };
+            match lock.try_acquire().await? {
+                Some(handle) => break handle,
+                None => tokio::time::sleep(Duration::from_millis(pause)).await,
+            }
+        };
         section.run().await?;
         Ok(handle.release().await?)
     }
