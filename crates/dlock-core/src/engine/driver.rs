@@ -6,7 +6,8 @@ use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustc_hash::FxHashMap;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::life::{Life, Track, Trip};
@@ -40,6 +41,8 @@ pub(super) struct Driver {
     next_round: Option<Moment>,
     /// The latest failure, if nothing has worked since.
     outage: Option<Error>,
+    /// About how many callers have had an answer, and not been heard from since.
+    woken: usize,
     closing: Option<Closing>,
     started: Moment,
 }
@@ -66,6 +69,7 @@ impl Driver {
             stalled: BTreeSet::new(),
             next_round: None,
             outage: None,
+            woken: 0,
             closing: None,
             started: Moment::now(),
         }
@@ -91,10 +95,14 @@ impl Driver {
                 1.. = inbox.recv_many(&mut messages, 1024) => {}
                 else => return,
             }
-            // Whatever else is ready may share the batch.
-            messages.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(1024));
-            let now = Moment::now();
-            messages.drain(..).for_each(|message| self.receive(message, now));
+            let mut now = self.drain(&mut inbox, &mut messages);
+            // Callers that were woken together are about to call together, so those that can run
+            // right now go first. A lone caller has been heard from by now, and is not held up.
+            if self.woken > 0 && self.lanes[Track::Call as usize] > 0 && self.calls.is_ready() {
+                yield_now().await;
+                now = self.drain(&mut inbox, &mut messages);
+                self.woken = 0;
+            }
             self.send(Track::Call, now);
             self.send(Track::Round, now);
         }
@@ -106,7 +114,24 @@ impl Driver {
         }
     }
 
+    /// Takes in every message that is ready, so that their requests may share a batch.
+    fn drain(
+        &mut self,
+        inbox: &mut UnboundedReceiver<Message>,
+        messages: &mut Vec<Message>,
+    ) -> Moment {
+        messages.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(1024));
+        let now = Moment::now();
+        messages.drain(..).for_each(|message| self.receive(message, now));
+        now
+    }
+
     fn receive(&mut self, message: Message, now: Moment) {
+        self.woken = match message {
+            Message::Wake(_, Some(_)) => self.woken + 1,
+            Message::Start(_) | Message::Release(_) => self.woken.saturating_sub(1),
+            _ => self.woken,
+        };
         match message {
             // Dropping the life tells its caller.
             Message::Start(_) if self.closing.is_some() => {}
@@ -224,6 +249,9 @@ impl Driver {
         let seed = (sent - self.started).as_nanos() as u64;
         let trip = Trip { track, sent, now: Moment::now(), seed };
         for (request, mut reply) in batch.iter().zip(replies) {
+            let ends_call =
+                matches!(reply, Ok(Reply { status: Status::Held(_) | Status::Withdrawn, .. }));
+            self.woken += usize::from(ends_call && track == Track::Call);
             if let (Op::Enter, &Ok(Reply { status, .. })) = (request.op, &reply) {
                 reply = self.entered(request, status, trip.now).and(reply);
             }

@@ -46,6 +46,10 @@ impl Outbox {
         }
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// Takes a batch. `request` gives a claim's, if it still has one.
     pub(super) fn take(
         &mut self,
