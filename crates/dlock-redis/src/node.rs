@@ -43,7 +43,6 @@ impl Node {
             context: context.clone(),
             info,
             counter: own_key(&context.prefix, "token"),
-
             generations: Arc::default(),
         })
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, sync::Arc};
 
 use dlock_core::backend::{Backend, Notifier, Page, Reply, Request, Settings, async_trait};
-use dlock_core::{Entry, Error, Feature, Profile, Result};
+use dlock_core::{Entry, Feature, Profile, Result};
 use futures_util::future::select_ok;
 
 use crate::cluster::Cluster;
@@ -55,9 +55,6 @@ impl Route {
     /// One primary that answers is enough: the locks of a cluster's other shards do not need it.
     async fn greet(&self) -> Result<String> {
         let primaries = self.primaries().await?;
-        if primaries.is_empty() {
-            return Err(Error::unavailable("no member of the cluster serves a slot"));
-        }
         Ok(select_ok(primaries.iter().map(|node| Box::pin(node.greet()))).await?.0)
     }
 }

@@ -205,6 +205,10 @@ async fn ask(witness: Arc<Witness>) -> Result<Testimony<Vec<Member>>> {
     let members =
         slots::members(&nodes, &witness.host).ok_or_else(|| error::malformed(&witness.host))?;
     let primaries = members.iter().filter(|member| !member.slots.is_empty());
-    let primaries = primaries.map(|member| member.host.clone()).collect();
+    let primaries: Vec<_> = primaries.map(|member| member.host.clone()).collect();
+    // A member that was reset knows only itself, and would be a majority of one.
+    if primaries.is_empty() {
+        return Err(Error::unavailable(format!("{} knows no member with a slot", witness.host)));
+    }
     Ok(Testimony { primaries, witnesses: members.len(), detail: members })
 }

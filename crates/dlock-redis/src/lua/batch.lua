@@ -36,11 +36,12 @@ local function apply(key, op, id, payload)
   local lone = op == 'r' and on_hash('HGET', key, id)
   if not lone then return in_queue(key, op, id, payload) end
   call('PEXPIRE', key, ttl)
-  local own = match(lone, '^%d+')
-  -- The payload is the token that RedLock's majority settled on.
-  if payload == '' or payload == own then return tonumber(own) end
-  next_token(tonumber(payload))
-  call('HSET', key, id, payload .. sub(lone, #own + 1))
+  local own, round, rest = match(lone, '^(%d+) (%d+)( .*)$')
+  if payload == '' then return tonumber(own) end
+  -- The payload is the token that RedLock's majority settled on. It and the round are kept as in a queue.
+  if payload ~= own then next_token(tonumber(payload)) end
+  if tonumber(proposal) > tonumber(round) then round = proposal end
+  call('HSET', key, id, payload .. ' ' .. round .. rest)
   return tonumber(payload)
 end
 

@@ -65,6 +65,8 @@ end
 
 -- Drops the claims whose leases have ended, and closes the gaps.
 local function sweep()
+  -- There is no such place. It makes this a script that has written, which goes on when memory is full.
+  call('HDEL', key, '#0')
   local holders, waiters, fields = scan()
   local function stays(claim)
     if claim.expires <= ms then return remove(claim) end
@@ -183,6 +185,8 @@ local function renew(op, settled)
     next_token(settled)
     mine.token = settled
   end
+  -- This node now counts for a holder, so an entry that is still on its way must not undo that.
+  if settled and tonumber(proposal) > tonumber(mine.round) then mine.round = proposal end
   put(mine)
   return mine.token
 end

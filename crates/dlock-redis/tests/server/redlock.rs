@@ -128,6 +128,26 @@ async fn a_late_round_does_not_make_a_holder_give_way() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_renewal_outdates_the_rounds_that_are_still_on_their_way() -> Result<()> {
+    let servers = start("redlock").await?;
+    let (locks, admin) = (connect(&servers.url(), SHORT).await?, Admin::of(&servers, 0).await?);
+    let _guard = take(&locks, "a").await?;
+    let id = locks.status("a").await?.remove(0).id;
+    // The claim is alone at first, and then in a queue.
+    for (field, place) in [(id.clone(), 1), (format!("@{id}"), 3)] {
+        let round = async || {
+            let value: Option<String> = admin.ask(&["HGET", "dlock:a", &field]).await?;
+            anyhow::Ok(value.and_then(|value| value.split(' ').nth(place)?.parse::<u64>().ok()))
+        };
+        until("the claim", async || Ok(round().await?.is_some())).await?;
+        let before = round().await?;
+        until("a later round", async || Ok(round().await? > before)).await?;
+        assert!(locks.mutex("a").try_lock().await?.is_none());
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn one_server_under_two_addresses_is_refused() -> Result<()> {
     let servers = start("redis").await?;
     let at = servers.addresses()[0];

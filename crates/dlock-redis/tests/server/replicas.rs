@@ -68,3 +68,17 @@ async fn clients_follow_a_sentinel_failover_whose_old_primary_stays_up() -> Resu
     assert!(rival.mutex("a").try_lock().await?.is_none());
     Ok(guard.unlock().await?)
 }
+
+#[tokio::test]
+async fn a_promotion_is_seen_after_the_server_has_forgotten_its_old_history() -> Result<()> {
+    let servers = start("redis-replica").await?;
+    take(&connect(&servers.url(), SHORT).await?, "a").await?.unlock().await?;
+    let admin = Admin::of(&servers, 1).await?;
+    admin.run(&["CONFIG", "SET", "repl-backlog-ttl", "1"]).await?;
+    admin.run(&["REPLICAOF", "NO", "ONE"]).await?;
+    let info = async || admin.ask::<String>(&["INFO", "replication"]).await;
+    until("it to forget", async || Ok(info().await?.contains("second_repl_offset:-1"))).await?;
+
+    let new = connect(&format!("redis://{}", servers.addresses()[1]), SHORT).await?;
+    expect_error(new.mutex("b").try_lock().await, Unavailable, "restart_grace").map(drop)
+}
