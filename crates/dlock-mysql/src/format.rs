@@ -162,6 +162,8 @@ impl Change<'_> {
     /// Adds its statements, and returns those that delete `alone` and `leaving`.
     pub(crate) fn write(&self, script: &mut Script, ttl: Duration) -> [Option<usize>; 2] {
         let lease = format!("UTC_TIMESTAMP(6) + INTERVAL {} MICROSECOND", ttl.as_micros());
+        // A statement's clock stands still while it waits for a row, so it may be behind another's.
+        let later = format!("GREATEST(expires, {lease})");
         let leavers = |leavers: &[Leaver]| ids(leavers.iter().map(|leaver| leaver.id));
 
         // The foreign key takes each claim along with its gate.
@@ -207,14 +209,14 @@ impl Change<'_> {
             };
             format!(
                 "INSERT INTO distributed_lock_claim (id, name, mode, expires, record) VALUES {} \
-                 ON DUPLICATE KEY UPDATE expires = IF({LIVE} AND NOT revoked, {lease}, expires)",
+                 ON DUPLICATE KEY UPDATE expires = IF({LIVE} AND NOT revoked, {later}, expires)",
                 list(&self.entering, row)
             )
         });
         // It takes no gate, so no stuck transaction on one name delays the renewal of another.
         script.add(!self.renewing.is_empty(), || {
             format!(
-                "UPDATE distributed_lock_claim SET expires = {lease} \
+                "UPDATE distributed_lock_claim SET expires = {later} \
                  WHERE id IN ({}) AND {LIVE} AND NOT revoked",
                 ids(self.renewing.iter().copied())
             )

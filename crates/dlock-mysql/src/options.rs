@@ -80,7 +80,7 @@ impl Connector for Options {
     type Backend = MySqlBackend;
 
     fn from_url(url: &mut Url) -> Result<Self> {
-        url.expect_scheme(&["mysql"])?;
+        url.expect_scheme(&["mysql", "mariadb"])?;
         let mut options = MySqlConnectOptions::new().ssl_mode(MySqlSslMode::Disabled);
         if let Some(username) = url.username() {
             options = options.username(username);
@@ -99,6 +99,10 @@ impl Connector for Options {
     async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<MySqlBackend> {
         if self.hosts[0].get_database().is_none_or(str::is_empty) {
             return Err(Error::invalid("no database is named, as in mysql://user@host/database"));
+        }
+        // sqlx prefers the socket, so each replica would be the first host again.
+        if self.hosts.len() > 1 && self.hosts[0].get_socket().is_some() {
+            return Err(Error::invalid("replicas need TCP, but the options name a Unix socket"));
         }
         MySqlBackend::connect(self, settings, notifier).await
     }

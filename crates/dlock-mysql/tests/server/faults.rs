@@ -16,6 +16,7 @@ crate::tests![
     a_server_that_may_lose_commits_is_refused,
     deleting_a_row_by_hand_frees_the_lock_and_tells_the_holder,
     a_stuck_transaction_delays_no_renewal,
+    a_renewal_never_shortens_a_lease,
     a_transaction_that_fails_behind_a_cut_ends_with_the_lease,
     a_listener_that_lost_its_connection_is_still_woken,
 ];
@@ -137,4 +138,15 @@ async fn a_listener_that_lost_its_connection_is_still_woken(db: &Db) -> Result<(
     granted(next).await?.unlock().await?;
     holder.close().await?;
     Ok(waiter.close().await?)
+}
+
+async fn a_renewal_never_shortens_a_lease(db: &Db) -> Result<()> {
+    let (locks, mut plain) = (db.client("ttl=2s").await?, db.plain().await?);
+    let guard = locks.mutex("a").lock().await?;
+    // As if a later renewal had overtaken the next one.
+    plain.run("UPDATE distributed_lock_claim SET expires = '2999-01-01'").await?;
+    sleep(Duration::from_secs(2)).await;
+    assert!(guard.is_held());
+    assert_eq!(plain.run("SELECT YEAR(expires) FROM distributed_lock_claim").await?, ["2999"]);
+    Ok(locks.close().await?)
 }
