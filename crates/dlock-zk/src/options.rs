@@ -32,6 +32,8 @@ pub struct Options {
 impl Options {
     /// Takes ZooKeeper's connect string, `host[:port],...[/chroot]`. Anyone may change the nodes.
     pub fn new(servers: &str) -> Self {
+        // What may be a password is not kept, so that nothing can show it. `connect` refuses the rest.
+        let servers = if servers.contains('@') { "@" } else { servers };
         let (hosts, chroot) = servers.split_once('/').unwrap_or((servers, ""));
         Self {
             hosts: hosts.into(),
@@ -79,7 +81,7 @@ impl backend::Connector for Options {
     type Backend = ZooKeeper;
 
     fn from_url(url: &mut Url) -> Result<Self> {
-        url.expect_scheme(&["zk"])?;
+        url.expect_scheme(&["zk", "zookeeper"])?;
         let hosts: Vec<_> = url.hosts(PORT)?.iter().map(Host::to_string).collect();
         let options = Self::new(&format!("{}/{}", hosts.join(","), url.path()));
         let options = match (url.username(), url.password()) {
@@ -91,6 +93,9 @@ impl backend::Connector for Options {
     }
 
     async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<ZooKeeper> {
+        if self.hosts == "@" {
+            return Err(Error::invalid("a connect string has no @: use Options::digest to log in"));
+        }
         let root = Root::new(&self.chroot, settings.prefix.as_deref())?;
         let hosts = self.hosts.split(',').map(|host| Host::parse(host, PORT));
         let hosts = hosts.collect::<Result<_>>()?;

@@ -51,10 +51,12 @@ impl Sessions {
         if let Some(session) = self.find(fits) {
             return Ok(session);
         }
-        let servers = self.servers.lock().await;
+        let mut servers = self.servers.lock().await;
         if let Some(session) = self.find(fits) {
             return Ok(session);
         }
+        // A call that a silent server used up is repeated, and must not begin there again.
+        servers.move_on();
         let (root, acl, notifier) =
             (shared.root.clone(), shared.acl.clone(), shared.notifier.clone());
         let session = Session::start(servers.clone(), self.first.ttl, root, acl, notifier).await?;

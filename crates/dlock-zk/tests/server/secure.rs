@@ -48,3 +48,11 @@ async fn only_the_right_credentials_and_certificates_get_in() -> Result<()> {
     assert_eq!(elsewhere.mutex("a").try_lock().await.unwrap_err().kind(), ErrorKind::Denied);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_password_in_a_connect_string_is_refused_and_not_shown() {
+    let options = Options::new("app:s3/cret@127.0.0.1");
+    assert!(!format!("{options:?}").contains("cret"));
+    let error = dlock_zk::builder(options).connect().await.unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("digest"));
+}
