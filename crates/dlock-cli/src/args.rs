@@ -165,7 +165,7 @@ impl Cli {
             // clap quotes the argument that it cannot place, and that may be the URL.
             let mut message = error.to_string();
             for argument in std::env::args_os() {
-                if let Some(secret) = credentials(&argument.to_string_lossy()) {
+                for secret in secrets(&argument.to_string_lossy()) {
                     message = message.replace(secret, "***");
                 }
             }
@@ -189,10 +189,12 @@ impl Run {
     }
 }
 
-/// The `user:password` of a URL, however malformed the rest is.
-fn credentials(argument: &str) -> Option<&str> {
-    let (_, rest) = argument.split_once("://")?;
-    rest.rsplit_once('@').map(|(credentials, _)| credentials).filter(|text| text.contains(':'))
+/// A URL's `user:password`, and its parameters if one is a password, however malformed the rest is.
+fn secrets(argument: &str) -> impl Iterator<Item = &str> {
+    let rest = argument.split_once("://").map_or("", |(_, rest)| rest);
+    let login = rest.rsplit_once('@').map(|(login, _)| login).filter(|text| text.contains(':'));
+    let query = rest.split_once('?').map(|(_, query)| query);
+    query.filter(|query| query.to_ascii_lowercase().contains("password=")).into_iter().chain(login)
 }
 
 /// Seconds, as flock takes them, or a time with units, as URLs do.

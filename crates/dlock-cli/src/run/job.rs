@@ -138,7 +138,7 @@ impl<'a> Job<'a> {
                     self.give_way(reason);
                 }
                 signal = signals.next() => self.pass_on(signal, group),
-                () = tokio::time::sleep(period) => {}
+                () = tokio::time::sleep(period) => self.stand_in(group),
             }
             let until = valid_until(guard);
             // Less than a millisecond is the time between the two readings, and no renewal.
@@ -146,6 +146,17 @@ impl<'a> Job<'a> {
                 self.until = until;
                 self.link.send(Order::Extend { until });
             }
+        }
+    }
+
+    /// Does what the supervisor should have done by now, in case it has been stopped.
+    fn stand_in(&mut self, group: Group) {
+        let (now, until) = (now(), self.until);
+        // Much later, it was we who were stopped, and the group's number may be another's.
+        let due = until <= now + self.margins.kill && now < until + self.margins.term;
+        if due && self.guard.valid_for() <= self.margins.kill && group.lives() {
+            group.signal(SIGKILL);
+            self.expire();
         }
     }
 

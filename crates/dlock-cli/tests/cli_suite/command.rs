@@ -24,6 +24,7 @@ pub(crate) const CASES: &[Case] = cases![
     the_lock_is_held_while_any_of_the_group_lives,
     an_interrupt_ends_what_the_command_left,
     the_command_ends_with_a_killed_supervisor,
+    the_command_ends_in_time_under_a_stopped_supervisor,
     a_command_that_ended_in_time_keeps_its_code,
     a_waiter_that_is_cut_off_still_exits_at_once,
     hold_at_most_ends_the_command_in_time,
@@ -62,6 +63,7 @@ fn no_password_is_shown(world: &World) -> Result<()> {
         (&[&*url, "check"], 64),
         (&["check", &url], 64),
         (&["check", &as_ttl], 64),
+        (&["check", "redis+sentinel://host/name?sentinel_password=hunter2"], 64),
         (&["check", "--url", &malformed], 64),
     ] {
         let output = secret.dlock(arguments)?.exits(code)?;
@@ -162,6 +164,18 @@ fn the_command_ends_with_a_killed_supervisor(world: &World) -> Result<()> {
     kill(supervisor, SIGKILL)?;
     successor.exits(0)?;
     holder.exits(71).map(drop)
+}
+
+fn the_command_ends_in_time_under_a_stopped_supervisor(world: &World) -> Result<()> {
+    let holder = world.run(&["--hold-at-most=3"], &format!("echo $PPID; {STUBBORN}"))?;
+    let supervisor = Pid::from_raw(holder.line()?.parse()?);
+    // Nothing reaps the command meanwhile.
+    let is_dead = format!("grep -q '^State:.Z' /proc/{}/status", holder.line()?);
+    kill(supervisor, SIGSTOP)?;
+    let succeeded = world.run(&[], &is_dead).and_then(|successor| successor.exits(0));
+    kill(supervisor, SIGCONT)?;
+    succeeded?;
+    holder.exits(75).map(drop)
 }
 
 fn a_command_that_ended_in_time_keeps_its_code(world: &World) -> Result<()> {
