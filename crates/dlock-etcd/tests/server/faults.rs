@@ -97,7 +97,7 @@ async fn a_waiter_whose_key_ends_with_its_predecessors_is_not_granted() -> Resul
 }
 
 #[tokio::test]
-async fn a_full_server_grants_nothing_but_renews_and_releases() -> Result<()> {
+async fn a_server_with_a_space_alarm_grants_nothing_but_renews_and_releases() -> Result<()> {
     let etcd = Etcd::start(&["--quota-backend-bytes=1000000"]).await?;
     let locks = etcd.client("ttl=4s").await?;
     let (kept, freed) = (locks.mutex("kept").lock().await?, locks.mutex("freed").lock().await?);
