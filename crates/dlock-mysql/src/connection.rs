@@ -21,6 +21,8 @@ use crate::error;
 #[derive(Debug, Default)]
 pub(crate) struct Answer {
     pub matched: u64,
+    /// The first value that it drew from a counter, or 0.
+    pub drawn: u64,
     pub rows: Vec<MySqlRow>,
 }
 
@@ -73,7 +75,8 @@ impl Connection {
                 Either::Right(row) => rows.push(row),
                 Either::Left(done) => {
                     let rows = std::mem::take(&mut rows);
-                    answers.push(Answer { matched: done.rows_affected(), rows });
+                    let (matched, drawn) = (done.rows_affected(), done.last_insert_id());
+                    answers.push(Answer { matched, drawn, rows });
                 }
             }
         }

@@ -75,6 +75,28 @@ impl Row {
         )
     }
 
+    /// Selects a gate, which costs the server much less than its queue does.
+    pub(crate) fn gate(key: &Key) -> String {
+        let key = literal(key);
+        format!("SELECT holder_id, @@read_only FROM distributed_lock WHERE unique_mutex = {key}")
+    }
+
+    /// The row of a claim that has just entered, if its [`gate`](Self::gate) names it. Any other
+    /// entry renames a gate, so this one is new, and the claim is all of its queue.
+    pub(crate) fn if_alone(
+        (key, claim): &(Key, &Claim),
+        token: u64,
+        gate: &MySqlRow,
+    ) -> Result<Option<Self>> {
+        check_writable(column(gate, 1)?, "MySQL")?;
+        let named =
+            column::<Option<&[u8]>>(gate, 0)?.and_then(|it| it.strip_prefix(OURS.as_bytes()));
+        let alone = token > 0 && named == Some(claim.id.to_string().as_bytes());
+        let (id, mode, key) = (claim.id, claim.mode, key.clone());
+        let row = Self { key, id, token, mode, live: true, revoked: false, barred: false, alone };
+        Ok(alone.then_some(row))
+    }
+
     pub(crate) fn read(row: &MySqlRow) -> Result<Self> {
         check_writable(column(row, 7)?, "MySQL")?;
         let id: &str = column(row, 1)?;
@@ -159,8 +181,8 @@ impl Change<'_> {
         self.gates().next().is_some() || !(self.alone.is_empty() || self.renewing.is_empty())
     }
 
-    /// Adds its statements, and returns those that delete `alone` and `leaving`.
-    pub(crate) fn write(&self, script: &mut Script, ttl: Duration) -> [Option<usize>; 2] {
+    /// Adds its statements, and returns those for `alone`, `leaving` and `entering`.
+    pub(crate) fn write(&self, script: &mut Script, ttl: Duration) -> [Option<usize>; 3] {
         let lease = format!("UTC_TIMESTAMP(6) + INTERVAL {} MICROSECOND", ttl.as_micros());
         // A statement's clock stands still while it waits for a row, so it may be behind another's.
         let later = format!("GREATEST(expires, {lease})");
@@ -202,7 +224,7 @@ impl Change<'_> {
         });
 
         // A repeat writes too, so that its reply waits for a replica as the first one would have.
-        script.add(!self.entering.is_empty(), || {
+        let entering = script.add(!self.entering.is_empty(), || {
             let row = |(key, claim): &(Key, &Claim)| {
                 let (name, record) = (literal(key), literal(claim.record()));
                 format!("('{}',{name},'{}',{lease},{record})", claim.id, claim.mode.code())
@@ -233,7 +255,7 @@ impl Change<'_> {
                 is_ours()
             )
         });
-        [alone, leaving]
+        [alone, leaving, entering]
     }
 }
 

@@ -1,6 +1,7 @@
 //! The backend: a batch of requests as one commit, and its outcome as replies.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::{fmt, time::Duration};
 
@@ -27,6 +28,8 @@ pub struct MySqlBackend {
     prefix: String,
     /// The claims whose gates are known not to name them, so that deleting the gate cannot work.
     in_company: Mutex<HashSet<ClaimId>>,
+    /// Whether the last claim to enter was alone.
+    hopeful: AtomicBool,
     /// Bounds the connections that inspection takes. Core bounds the rest.
     inspections: Semaphore,
     tasks: Mutex<JoinSet<()>>,
@@ -57,6 +60,7 @@ impl MySqlBackend {
             description,
             prefix: settings.prefix.clone().unwrap_or_default(),
             in_company: Mutex::default(),
+            hopeful: AtomicBool::new(true),
             inspections: Semaphore::new(2),
             tasks: Mutex::new(tasks),
         })
@@ -92,7 +96,8 @@ impl MySqlBackend {
     /// The reads that answer the batch.
     fn look(&self, batch: &[Request]) -> Look {
         let leave_expired = batch.iter().all(|request| request.op == Op::Renew);
-        let mut look = Look { leave_expired, ..Look::default() };
+        let mut look =
+            Look { leave_expired, hopeful: self.hopeful.load(Relaxed), ..Look::default() };
         for Request { op, claim, token, .. } in batch {
             if matches!(op, Op::Check | Op::Renew) {
                 look.claims.push(claim.id);
@@ -140,13 +145,15 @@ impl MySqlBackend {
             }
             return Ok(if status == Status::Busy { Status::Absent } else { status });
         }
+        let alone = front.rows.first().is_some_and(|row| row.alone);
+        self.hopeful.store(alone, Relaxed);
         match status {
             Status::Waiting if !claim.waits => return Ok(Status::Busy),
             Status::Busy => return Ok(status),
             Status::Waiting => self.store.waiters.add(&key, claim.id, mark),
             _ => {}
         }
-        if !front.rows.first().is_some_and(|row| row.alone) {
+        if !alone {
             locked(&self.in_company).insert(claim.id);
         }
         Ok(status)

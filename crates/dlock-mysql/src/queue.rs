@@ -91,6 +91,11 @@ impl Reading {
         self.unread.is_empty()
     }
 
+    /// Whether nothing is left to read but this queue.
+    pub(crate) fn wants_only(&self, key: &Key) -> bool {
+        self.unread.keys().eq([key])
+    }
+
     /// The statement for the next page.
     pub(crate) fn select(&self) -> String {
         Row::by_key(self.unread.keys().take(BATCH), self.limit())

@@ -27,6 +27,8 @@ pub(crate) struct Look {
     pub claims: Vec<ClaimId>,
     /// Leaves expired claims in the way, since deleting one may wait for its gate.
     pub leave_expired: bool,
+    /// Expects a lone entry to find its lock free. A wrong guess costs a second read.
+    pub hopeful: bool,
 }
 
 /// What a [`Change`] did, and what was read with it.
@@ -41,13 +43,14 @@ pub(crate) struct Outcome {
 impl Store {
     /// Commits the change, clears expired claims from the fronts, and wakes whoever now holds.
     pub(crate) async fn apply(&self, change: &Change<'_>, look: Look) -> Result<Outcome> {
-        let Look { mut queues, claims, leave_expired } = look;
+        let Look { mut queues, claims, leave_expired, hopeful } = look;
         let mut gone: BTreeMap<Key, Vec<Mode>> = BTreeMap::new();
         for Leaver { key, mode, .. } in &change.leaving {
             queues.want(key.clone(), *mode);
             gone.entry(key.clone()).or_default().push(*mode);
         }
-        let mut outcome = self.round_trip(change, &mut queues, &claims).await?;
+        let mut outcome =
+            self.round_trip(change, &mut queues, &claims, hopeful && gone.is_empty()).await?;
 
         // Only a front that was read under the gate's lock shows whom this very change let in. For
         // any other, act as if a writer had left, which wakes every holder.
@@ -71,7 +74,7 @@ impl Store {
                 break;
             }
             let change = Change { expired, ..Change::default() };
-            self.round_trip(&change, &mut queues, &[]).await.map_err(half_done)?;
+            self.round_trip(&change, &mut queues, &[], false).await.map_err(half_done)?;
         }
 
         let mut clients = BTreeSet::new();
@@ -93,12 +96,19 @@ impl Store {
         change: &Change<'_>,
         queues: &mut Reading,
         claims: &[ClaimId],
+        hopeful: bool,
     ) -> Result<Outcome> {
+        let lone = match &change.entering[..] {
+            [entry] if hopeful && queues.wants_only(&entry.0) => Some(entry),
+            _ => None,
+        };
         let mut script = Script::default();
         script.add(change.needs_transaction(), || "BEGIN".into());
-        let deletes = change.write(&mut script, self.ttl);
+        let [alone, leaving, entering] = change.write(&mut script, self.ttl);
         let by_id = script.add(!claims.is_empty(), || Row::by_id(claims));
-        let page = script.add(!queues.is_done(), || queues.select());
+        let page = script.add(!queues.is_done(), || {
+            lone.map_or_else(|| queues.select(), |(key, _)| Row::gate(key))
+        });
         script.add(change.needs_transaction(), || "COMMIT".into());
 
         let answers = self.server.query(&script.text()).await?;
@@ -111,9 +121,19 @@ impl Store {
             let rows = index.into_iter().flat_map(|index| &answers[index].rows);
             rows.map(Row::read).collect::<Result<Vec<_>>>().inspect_err(|_| self.server.forget())
         };
-        queues.accept(rows(page)?);
+        if let (Some(entry), Some(entering), Some(page)) = (lone, entering, page) {
+            for gate in &answers[page].rows {
+                let row = Row::if_alone(entry, answers[entering].drawn, gate);
+                if let Some(row) = row.inspect_err(|_| self.server.forget())? {
+                    queues.accept(vec![row]);
+                }
+            }
+        } else {
+            queues.accept(rows(page)?);
+        }
         Ok(Outcome {
-            deleted: deletes.map(|index| index.map_or(0, |index| answers[index].matched as usize)),
+            deleted: [alone, leaving]
+                .map(|index| index.map_or(0, |index| answers[index].matched as usize)),
             claims: rows(by_id)?.into_iter().map(|row| (row.id, row)).collect(),
             fronts: BTreeMap::new(),
         })
