@@ -4,7 +4,6 @@ use std::slice;
 
 use dlock_core::backend::{Moment, Op, Reply, Request, locked};
 use dlock_core::{Error, ErrorKind, Profile, Result};
-use etcd_client::ResponseHeader;
 
 use crate::transaction::Transaction;
 use crate::{Etcd, connection::Connection, error::is_refusal};
@@ -68,12 +67,12 @@ impl Call<'_> {
             if self.is_late() {
                 return Ok(vec![Err(Error::unavailable("etcd is slow to answer")); batch.len()]);
             }
-            let (transaction, txn) = {
+            let (transaction, payload) = {
                 let (mut claims, waiters) = (locked(&etcd.claims), locked(&etcd.waiters));
                 Transaction::new(batch, lease, &etcd.keys, &mut claims, &waiters)
             };
             let doubt = transaction.changes_queues().then(|| etcd.leases.doubt(lease));
-            let result = connection.commit(txn).await;
+            let result = payload.send(connection).await;
             if let Some(doubt) = doubt
                 && result.as_ref().err().is_none_or(is_refusal)
             {
@@ -81,12 +80,11 @@ impl Call<'_> {
             }
 
             let response = result?;
-            let term = response.header().map_or(0, ResponseHeader::raft_term);
-            if let Some(lease) = lease.filter(|lease| lease.term != term) {
+            if let Some(lease) = lease.filter(|lease| lease.term != response.term) {
                 etcd.leases.retire(lease.id);
             }
             let mut claims = locked(&etcd.claims);
-            if response.succeeded() {
+            if response.succeeded {
                 return Ok(transaction.answer(&response, &mut claims, &mut locked(&etcd.waiters)));
             }
             transaction.adopt(&response, &mut claims);

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use dlock_core::backend::{Op, Reply, Request, Status};
 use dlock_core::{Error, Mode, Result};
 use etcd_client::{
-    Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
+    Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
 };
 
 use crate::claims::Claims;
 use crate::format::{Keys, is_revoked};
 use crate::queue::{Ahead, Queue};
-use crate::{lease::Lease, wake::Waiters};
+use crate::{connection::Connection, error::convert, lease::Lease, wake::Waiters};
 
 /// A request takes up to two of the 128 operations, and a nested transaction needs two to spare.
 pub(crate) const MAX_BATCH: usize = 63;
@@ -35,6 +35,38 @@ enum Step {
     Queue,
 }
 
+/// What a [`Transaction`] sends.
+pub(crate) enum Payload {
+    Txn(Txn),
+    /// Deleting a key alone costs the server less, and is never refused for lack of space.
+    Delete(String),
+}
+
+/// The server's answer to either.
+pub(crate) struct Response {
+    revision: i64,
+    pub term: u64,
+    pub succeeded: bool,
+    results: Vec<TxnOpResponse>,
+}
+
+impl Payload {
+    pub(crate) async fn send(self, connection: &Connection) -> Result<Response> {
+        let (header, succeeded, results) = match self {
+            Self::Txn(txn) => {
+                let mut done = connection.commit(txn).await?;
+                (done.take_header(), done.succeeded(), done.op_responses())
+            }
+            Self::Delete(key) => {
+                let mut done = connection.kv().delete(key, None).await.map_err(convert)?;
+                (done.take_header(), true, vec![TxnOpResponse::Delete(done)])
+            }
+        };
+        let (revision, term) = header.map_or((0, 0), |it| (it.revision(), it.raft_term()));
+        Ok(Response { revision, term, succeeded, results })
+    }
+}
+
 pub(crate) struct Transaction<'a> {
     batch: &'a [Request],
     /// There is one if the batch has an `Enter` or a `Renew`.
@@ -52,7 +84,7 @@ impl<'a> Transaction<'a> {
         keys: &Keys,
         claims: &mut Claims,
         waiters: &Waiters,
-    ) -> (Self, Txn) {
+    ) -> (Self, Payload) {
         let (mut ops, mut steps, mut created, mut new_keys) = (vec![], vec![], vec![], vec![]);
         // For each queue to read, the last claim that matters.
         let mut ends = HashMap::<&str, i64>::new();
@@ -69,6 +101,13 @@ impl<'a> Transaction<'a> {
             let write = match (op, lease, stored.revision) {
                 (Op::Withdraw, ..) => {
                     stored.deletes = stored.deletes.saturating_add(1);
+                    if batch.len() == 1 {
+                        let (steps, queues) = (vec![Step::Delete(0)], HashMap::new());
+                        return (
+                            Self { batch, lease, steps, queues, created },
+                            Payload::Delete(key),
+                        );
+                    }
                     Some(TxnOp::delete(key.clone(), None))
                 }
                 (Op::Enter, Some(lease), None) => {
@@ -124,7 +163,7 @@ impl<'a> Transaction<'a> {
             .when(new_keys.iter().map(absent).collect::<Vec<_>>())
             .and_then(ops)
             .or_else(new_keys.into_iter().map(|key| TxnOp::get(key, None)).collect::<Vec<_>>());
-        (Self { batch, lease, steps, queues, created }, txn)
+        (Self { batch, lease, steps, queues, created }, Payload::Txn(txn))
     }
 
     /// Whether it creates or deletes a key, and so could do harm by arriving late. A move cannot.
@@ -133,8 +172,8 @@ impl<'a> Transaction<'a> {
     }
 
     /// Notes the keys that an earlier try had created, and that made this one change nothing.
-    pub(crate) fn adopt(&self, response: &TxnResponse, claims: &mut Claims) {
-        for (request, result) in self.created.iter().zip(&response.op_responses()) {
+    pub(crate) fn adopt(&self, response: &Response, claims: &mut Claims) {
+        for (request, result) in self.created.iter().zip(&response.results) {
             if let (Some(stored), [found]) = (claims.get(&request.claim), found(result)) {
                 (stored.revision, stored.lease) = (Some(found.create_revision()), found.lease());
             }
@@ -143,12 +182,11 @@ impl<'a> Transaction<'a> {
 
     pub(crate) fn answer(
         &self,
-        response: &TxnResponse,
+        response: &Response,
         claims: &mut Claims,
         waiters: &mut Waiters,
     ) -> Vec<Result<Reply>> {
-        let (now, term) = response.header().map_or((0, 0), |it| (it.revision(), it.raft_term()));
-        let results = response.op_responses();
+        let &Response { revision: now, term, ref results, .. } = response;
         let read = |(&name, &place): (&&'a str, &usize)| (name, Queue::new(found(&results[place])));
         let queues: HashMap<_, _> = self.queues.iter().map(read).collect();
         for request in &self.created {
