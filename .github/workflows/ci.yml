@@ -19,7 +19,18 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
       - run: scripts/lint
+      - run: scripts/install actionlint && ~/.cache/dlock/actionlint/bin/actionlint
+
+  package:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      # The least version that the crates state.
+      - run: rustup default 1.95
+      - run: scripts/package
 
   test:
     runs-on: ubuntu-24.04

@@ -137,9 +137,10 @@ impl ServerReport {
                 "- A renewal round takes {one:.1} requests with 1 idle waiter, and {fifty:.1} with 50."
             );
         }
-        for Holding { locks, lost, percent_of_core, bytes_per_lock } in &self.holdings {
+        for Holding { locks, lost, percent_of_core, bytes_per_lock, list_seconds } in &self.holdings
+        {
             println!(
-                "- Holding {locks} locks: {lost} lost, {percent_of_core:.1}% of a core, {bytes_per_lock} bytes each."
+                "- Holding {locks} locks: {lost} lost, {percent_of_core:.1}% of a core, {bytes_per_lock} bytes each, listed in {list_seconds:.1} s."
             );
         }
     }

@@ -1,5 +1,6 @@
 //! What it costs one client to hold many locks, and to wait for long.
 
+use std::collections::HashSet;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ pub struct Holding {
     pub lost: usize,
     pub percent_of_core: f64,
     pub bytes_per_lock: usize,
+    /// How long listing them took.
+    pub list_seconds: f64,
 }
 
 /// Holds in a new process, whose memory no earlier run has grown.
@@ -30,7 +33,7 @@ pub async fn measure(url: &str, locks: usize) -> Result<Holding> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-/// Holds the locks for 3 T, and prints a [`Holding`].
+/// Holds the locks for 3 T, lists them, and prints a [`Holding`].
 pub async fn hold(order: &str) -> Result<()> {
     let (count, url) = order.split_once(' ').context("no URL")?;
     let (count, locks): (usize, _) = (count.parse()?, dlock_any::connect(url).await?);
@@ -44,12 +47,16 @@ pub async fn hold(order: &str) -> Result<()> {
         stream::iter(0..count).map(take).buffer_unordered(256).try_collect().await?;
     let (start, cpu_before) = (Instant::now(), cpu()?);
     tokio::time::sleep(locks.ttl() * 3).await;
-    let holding = Holding {
-        locks: count,
-        lost: guards.iter().filter(|guard| !guard.is_held()).count(),
-        percent_of_core: (cpu()? - cpu_before).div_duration_f64(start.elapsed()) * 100.0,
-        bytes_per_lock: resident()?.saturating_sub(before) / count,
-    };
+    let percent_of_core = (cpu()? - cpu_before).div_duration_f64(start.elapsed()) * 100.0;
+    let bytes_per_lock = resident()?.saturating_sub(before) / count;
+
+    let start = Instant::now();
+    let listed: HashSet<_> =
+        locks.list(&format!("bench:{run}:")).map_ok(|lock| lock.name).try_collect().await?;
+    let list_seconds = start.elapsed().as_secs_f64();
+    let lost = guards.iter().filter(|guard| !guard.is_held()).count();
+    ensure!(listed.len() >= count - lost, "only {} of {count} locks are listed", listed.len());
+    let holding = Holding { locks: count, lost, percent_of_core, bytes_per_lock, list_seconds };
     println!("{}", serde_json::to_string(&holding)?);
     drop(guards);
     Ok(locks.close().await?)

@@ -165,7 +165,7 @@ impl Cli {
             // clap quotes the argument that it cannot place, and that may be the URL.
             let mut message = error.to_string();
             for argument in std::env::args_os() {
-                for secret in secrets(&argument.to_string_lossy()) {
+                if let Some(secret) = secret(&argument.to_string_lossy()) {
                     message = message.replace(secret, "***");
                 }
             }
@@ -189,12 +189,10 @@ impl Run {
     }
 }
 
-/// A URL's `user:password`, and its parameters if one is a password, however malformed the rest is.
-fn secrets(argument: &str) -> impl Iterator<Item = &str> {
-    let rest = argument.split_once("://").map_or("", |(_, rest)| rest);
-    let login = rest.rsplit_once('@').map(|(login, _)| login).filter(|text| text.contains(':'));
-    let query = rest.split_once('?').map(|(_, query)| query);
-    query.filter(|query| query.to_ascii_lowercase().contains("password=")).into_iter().chain(login)
+/// All of a URL after its scheme, if that may hold a password, however malformed it is.
+fn secret(argument: &str) -> Option<&str> {
+    let (_, rest) = argument.split_once("://")?;
+    (rest.contains('@') || rest.to_ascii_lowercase().contains("password=")).then_some(rest)
 }
 
 /// Seconds, as flock takes them, or a time with units, as URLs do.

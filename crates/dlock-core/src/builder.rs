@@ -21,9 +21,9 @@ impl Settings {
     /// How long connecting may take.
     pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
     /// The shortest lease.
-    pub const MIN_TTL: Duration = Duration::from_millis(100);
+    const MIN_TTL: Duration = Duration::from_millis(100);
     /// The longest lease.
-    pub const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
+    pub(crate) const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
 
     fn check(&self) -> Result<()> {
         if !(Self::MIN_TTL..=Self::MAX_TTL).contains(&self.ttl) {

@@ -12,6 +12,14 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// A reader's or a permit's token lies between those of the exclusive grants before and after it.
 /// It does not order the holders that share the lock, so it cannot fence them against each other.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> dlock_core::Result<()> {
+/// # let locks = dlock_core::memory::connect("memory://").await?;
+/// let first = locks.mutex("ledger").lock().await?.token();
+/// assert!(locks.mutex("ledger").lock().await?.token() > first);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct FencingToken(u64);
 

@@ -6,10 +6,10 @@ use dlock_core::backend::{Moment, Op, Reply, Request, locked};
 use dlock_core::{Error, ErrorKind, Profile, Result};
 
 use crate::transaction::Transaction;
-use crate::{Etcd, connection::Connection, error::is_refusal};
+use crate::{EtcdBackend, connection::Connection, error::is_refusal};
 
 pub(crate) struct Call<'a> {
-    pub etcd: &'a Etcd,
+    pub etcd: &'a EtcdBackend,
     pub connection: &'a Connection,
     pub began: Moment,
 }

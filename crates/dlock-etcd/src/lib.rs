@@ -29,4 +29,4 @@ pub use dlock_core::*;
 pub use etcd_client;
 
 pub use crate::options::{Options, builder, connect};
-pub use crate::protocol::Etcd;
+pub use crate::protocol::EtcdBackend;

@@ -6,7 +6,7 @@ use dlock_core::backend::{Connector, Notifier, Settings, Url, async_trait};
 use dlock_core::{Builder, Error, Locks, Result};
 use etcd_client::ConnectOptions;
 
-use crate::Etcd;
+use crate::EtcdBackend;
 
 /// Connects to `etcd://user:password@host:port,host:port`.
 ///
@@ -66,7 +66,7 @@ impl fmt::Debug for Options {
 
 #[async_trait]
 impl Connector for Options {
-    type Backend = Etcd;
+    type Backend = EtcdBackend;
 
     fn from_url(url: &mut Url) -> Result<Self> {
         url.expect_scheme(&["etcd"])?;
@@ -81,12 +81,12 @@ impl Connector for Options {
         Ok(Self::new(url.hosts(2379)?.iter().map(ToString::to_string), secure(driver, url)?))
     }
 
-    async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<Etcd> {
+    async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<EtcdBackend> {
         // The driver would ignore these credentials, and errors would show them.
         if self.endpoints.iter().any(|endpoint| endpoint.contains('@')) {
             return Err(Error::invalid("credentials go in ConnectOptions, not in an endpoint"));
         }
-        Etcd::connect(self, settings, notifier).await
+        EtcdBackend::connect(self, settings, notifier).await
     }
 }
 

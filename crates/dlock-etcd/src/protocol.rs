@@ -11,7 +11,7 @@ use crate::{Options, call::Call, claims::Claims, format::Keys, inspect, lease::L
 use crate::{transaction::MAX_BATCH, wake::Waiters, watch::Watcher};
 
 /// A connected client's backend. Programs use it through [`Locks`](dlock_core::Locks).
-pub struct Etcd {
+pub struct EtcdBackend {
     pub(crate) profile: Profile,
     pub(crate) keys: Keys,
     cluster: Cluster,
@@ -21,13 +21,13 @@ pub struct Etcd {
     watcher: Watcher,
 }
 
-impl fmt::Debug for Etcd {
+impl fmt::Debug for EtcdBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Etcd").field("profile", &self.profile).finish_non_exhaustive()
+        f.debug_struct("EtcdBackend").field("profile", &self.profile).finish_non_exhaustive()
     }
 }
 
-impl Etcd {
+impl EtcdBackend {
     pub(crate) async fn connect(
         options: Options,
         settings: &Settings,
@@ -52,7 +52,7 @@ impl Etcd {
 }
 
 #[async_trait]
-impl Backend for Etcd {
+impl Backend for EtcdBackend {
     fn profile(&self) -> Profile {
         self.profile.clone()
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dlock_core::backend::{Host, Link, locked};
+use dlock_core::backend::{Host, Link, locked, within};
 use dlock_core::{Error, ErrorKind, Profile, Result};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
@@ -171,8 +171,7 @@ impl Server {
         extra: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let late = |_| Error::unavailable("MySQL did not answer in time");
-        timeout(self.timeout + extra, work).await.map_err(late)?
+        within(self.timeout + extra, work).await
     }
 
     /// Closes the connections that have been idle for `age`.

@@ -49,7 +49,8 @@ pub(crate) struct Row {
     pub mode: Mode,
     pub live: bool,
     pub revoked: bool,
-    /// Whether the gate is a stranger's lock, under which no claim counts.
+    /// Whether the gate is a stranger's lock, under which no claim counts, or was made anew for
+    /// another claim, as after a delete that did not cascade.
     pub barred: bool,
     /// Whether the gate names this claim.
     pub alone: bool,
@@ -109,7 +110,7 @@ impl Row {
             mode: Mode::from_code(column(row, 3)?),
             live: column(row, 4)?,
             revoked: column(row, 5)?,
-            barred: named.is_none(),
+            barred: !named.is_some_and(|named| named == b"queue" || named == id.as_bytes()),
             alone: named == Some(id.as_bytes()),
         })
     }

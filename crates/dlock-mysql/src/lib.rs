@@ -25,6 +25,7 @@ mod sweep;
 mod wake;
 
 pub use dlock_core::*;
+pub use sqlx;
 
 pub use crate::options::{Options, builder, connect};
 pub use crate::protocol::MySqlBackend;

@@ -162,3 +162,9 @@ mod tests {
         assert_eq!(product("5.7.44-log"), None);
     }
 }
+
+#[test]
+fn mysql_column_fits_every_record() {
+    let column = format!("record  VARBINARY({})", dlock_core::backend::Claim::MAX_RECORD);
+    assert!(SCHEMA.contains(&column));
+}

@@ -30,19 +30,5 @@ mod witness;
 pub use dlock_core::*;
 pub use redis;
 
-pub use crate::options::Options;
+pub use crate::options::{Options, builder, connect};
 pub use crate::protocol::RedisBackend;
-
-/// Connects to the servers that a URL names. See [`Options`] for its forms.
-///
-/// # Cancel safety
-///
-/// Safe to drop.
-pub async fn connect(url: &str) -> Result<Locks> {
-    Builder::<Options>::from_url(url)?.connect().await
-}
-
-/// Starts a client from [`Options`], a [`redis::Client`] or a [`redis::ConnectionInfo`].
-pub fn builder(options: impl Into<Options>) -> Builder<Options> {
-    Builder::new(options.into())
-}

@@ -4,13 +4,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, time::Duration};
 
 use dlock_core::backend::{Connector, Forgetful, Host, Notifier, Settings, Url, async_trait};
-use dlock_core::{Error, Result};
+use dlock_core::{Builder, Error, Locks, Result};
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
 use crate::RedisBackend;
 
 pub(crate) const PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
+
+/// Connects to the servers that a URL names. See [`Options`] for its forms.
+///
+/// # Cancel safety
+///
+/// Safe to drop.
+pub async fn connect(url: &str) -> Result<Locks> {
+    Builder::<Options>::from_url(url)?.connect().await
+}
+
+/// Starts a client from [`Options`], a [`redis::Client`] or a [`redis::ConnectionInfo`].
+///
+/// ```no_run
+/// # async fn example(client: redis::Client) -> dlock_redis::Result<()> {
+/// let locks = dlock_redis::builder(client).label("billing").connect().await?;
+/// # Ok(()) }
+/// ```
+pub fn builder(options: impl Into<Options>) -> Builder<Options> {
+    Builder::new(options.into())
+}
 
 /// Where the servers are, and how to treat them.
 ///

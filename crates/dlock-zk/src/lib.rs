@@ -31,19 +31,5 @@ mod write;
 pub use dlock_core::*;
 pub use zookeeper_client;
 
-pub use crate::options::Options;
-pub use crate::protocol::ZooKeeper;
-
-/// Connects to `zk://[user:password@]host[:port],...[/chroot]`.
-///
-/// # Cancel safety
-///
-/// Safe to drop: no claim exists yet.
-pub async fn connect(url: &str) -> Result<Locks> {
-    Builder::<Options>::from_url(url)?.connect().await
-}
-
-/// Starts from typed options.
-pub fn builder(options: impl Into<Options>) -> Builder<Options> {
-    Builder::new(options.into())
-}
+pub use crate::options::{Options, builder, connect};
+pub use crate::protocol::ZooKeeperBackend;

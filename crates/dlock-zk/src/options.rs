@@ -1,15 +1,29 @@
 //! Where the servers are, and how to log in.
 
 use dlock_core::backend::{self, Host, Notifier, Settings, Url, async_trait};
-use dlock_core::{Error, Result};
+use dlock_core::{Builder, Error, Locks, Result};
 use zookeeper_client::{Acl, Acls, Client, Connector};
 
 use crate::format::Root;
-use crate::protocol::ZooKeeper;
+use crate::protocol::ZooKeeperBackend;
 use crate::servers::Servers;
 use crate::sessions::Sessions;
 
 const PORT: u16 = 2181;
+
+/// Connects to `zk://[user:password@]host[:port],...[/chroot]`.
+///
+/// # Cancel safety
+///
+/// Safe to drop: no claim exists yet.
+pub async fn connect(url: &str) -> Result<Locks> {
+    Builder::<Options>::from_url(url)?.connect().await
+}
+
+/// Starts from typed options.
+pub fn builder(options: impl Into<Options>) -> Builder<Options> {
+    Builder::new(options.into())
+}
 
 /// The servers of an ensemble, and how to connect to them. `Debug` shows no secret.
 ///
@@ -78,7 +92,7 @@ impl From<(&str, Connector, Acls<'_>)> for Options {
 
 #[async_trait]
 impl backend::Connector for Options {
-    type Backend = ZooKeeper;
+    type Backend = ZooKeeperBackend;
 
     fn from_url(url: &mut Url) -> Result<Self> {
         url.expect_scheme(&["zk", "zookeeper"])?;
@@ -92,7 +106,7 @@ impl backend::Connector for Options {
         with_tls(options, url)
     }
 
-    async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<ZooKeeper> {
+    async fn connect(self, settings: &Settings, notifier: Notifier) -> Result<ZooKeeperBackend> {
         if self.hosts == "@" {
             return Err(Error::invalid("a connect string has no @: use Options::digest to log in"));
         }
@@ -101,7 +115,7 @@ impl backend::Connector for Options {
         let hosts = hosts.collect::<Result<_>>()?;
         let servers = Servers::new(hosts, self.tls, self.connector, notifier.client());
         let sessions = Sessions::start(servers, settings.ttl, root, self.acl, notifier).await?;
-        Ok(ZooKeeper { server: format!("ZooKeeper at {}", self.hosts), sessions })
+        Ok(ZooKeeperBackend { server: format!("ZooKeeper at {}", self.hosts), sessions })
     }
 }
 

@@ -14,13 +14,13 @@ const BATCH: usize = 128;
 
 /// One client's connection to a ZooKeeper ensemble.
 #[derive(Debug)]
-pub struct ZooKeeper {
+pub struct ZooKeeperBackend {
     pub(crate) server: String,
     pub(crate) sessions: Sessions,
 }
 
 #[async_trait]
-impl Backend for ZooKeeper {
+impl Backend for ZooKeeperBackend {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new(&self.server, self.sessions.first.ttl).with(Feature::ALL);
         (profile.batch, profile.shared_lease) = (BATCH, true);

@@ -171,7 +171,7 @@ impl Keeper {
     async fn redial(&mut self, session: SessionInfo, last_used: Moment, failed: bool) -> Dialled {
         let mut session = Some(session);
         let pause = (self.ttl / 64).min(Duration::from_millis(250));
-        // A silent server must not use up the lease while another may answer. If all are slow, giving
+        // A silent server must not use up the lease while another may answer. If most are slow, giving
         // up on a handshake only adds to their load, so the limit grows.
         let mut limit = Settings::CONNECT_TIMEOUT;
         if self.servers.count() > 1 {
@@ -181,7 +181,7 @@ impl Keeper {
             sleep(pause).await;
         }
         loop {
-            let (mut failure, mut all_slow) = (lost_connection(), true);
+            let (mut failure, mut slow) = (lost_connection(), 0);
             for _ in 0..self.servers.count() {
                 self.servers.move_on();
                 // No guard is valid any more. If only replies are lost, further tries to resume
@@ -198,7 +198,7 @@ impl Keeper {
                 match dialled {
                     Ok(dialled) => return dialled,
                     Err(error) => {
-                        all_slow &= error == ZkError::Timeout;
+                        slow += usize::from(error == ZkError::Timeout);
                         failure = Some(classify(error))
                             .filter(|error| error.kind() != ErrorKind::Unavailable)
                             .unwrap_or_else(|| self.servers.unreachable());
@@ -206,7 +206,7 @@ impl Keeper {
                 }
             }
             let _ = self.publish.send(Err(failure));
-            if all_slow || session.is_none() {
+            if slow * 2 > self.servers.count() || session.is_none() {
                 limit = Settings::CONNECT_TIMEOUT.min(limit * 2);
             }
             sleep(pause).await;

@@ -138,8 +138,9 @@ impl<'a> Job<'a> {
                     self.give_way(reason);
                 }
                 signal = signals.next() => self.pass_on(signal, group),
-                () = tokio::time::sleep(period) => self.stand_in(group),
+                () = tokio::time::sleep(period) => {}
             }
+            self.stand_in(group);
             let until = valid_until(guard);
             // Less than a millisecond is the time between the two readings, and no renewal.
             if until > self.until + Duration::from_millis(1) && guard.is_held() {
@@ -188,10 +189,11 @@ impl<'a> Job<'a> {
             // The supervisor saw these coming, and knows whether the command had ended by then.
             LossReason::Expired | LossReason::TimeLimit => return,
             // The claim stays until we release it or its last validity ends.
-            LossReason::Revoked => self.link.send(Order::Stop { until: self.until }),
+            LossReason::Revoked => {}
             // Another may hold the lock already, so KILL follows as soon as after an expiry.
-            _ => self.link.send(Order::Stop { until: now() + self.margins.term }),
+            _ => self.until = self.until.min(now() + self.margins.term),
         }
+        self.link.send(Order::Stop { until: self.until });
         self.lose(reason);
     }
 

@@ -63,6 +63,7 @@ fn no_password_is_shown(world: &World) -> Result<()> {
         (&[&*url, "check"], 64),
         (&["check", &url], 64),
         (&["check", &as_ttl], 64),
+        (&["check", "redis+sentinel://user:hunter2?x@host/name?sentinel_password=y"], 64),
         (&["check", "redis+sentinel://host/name?sentinel_password=hunter2"], 64),
         (&["check", "--url", &malformed], 64),
     ] {

@@ -14,16 +14,13 @@ pub(super) fn general() -> Vec<Case> {
         killed_holder(),
         case!(Recovery, a_killed_waiter_delays_the_next_by_one_lease),
         case!(Recovery, fifty_killed_waiters_cost_one_lease_in_all).load(Load::Heavy),
+        case!(Recovery, clients_carry_on_after_a_server_pauses_and_restarts).load(Load::Heavy),
     ]
 }
 
 /// Holds for every kind of lock.
 pub(super) fn killed_holder() -> Case {
     case!(Recovery, a_killed_holder_is_succeeded_within_one_lease)
-}
-
-pub(super) fn cases() -> Vec<Case> {
-    vec![case!(Recovery, clients_carry_on_after_a_server_pauses_and_restarts).load(Load::Heavy)]
 }
 
 async fn a_killed_holder_is_succeeded_within_one_lease(cx: &Context) -> Result<()> {

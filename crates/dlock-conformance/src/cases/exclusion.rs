@@ -29,13 +29,13 @@ pub(super) fn general() -> Vec<Case> {
         case!(Order, waiters_are_served_in_order_of_arrival).load(Load::Brisk),
         case!(Order, a_try_does_not_jump_the_queue).load(Load::Brisk),
         case!(Prompt, a_release_wakes_the_next_waiter),
+        case!(Names, similar_names_are_independent).load(Load::Brisk),
     ]
 }
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
         case!(Exclusion, run_holds_the_lock_for_its_work),
-        case!(Names, similar_names_are_independent).load(Load::Brisk),
         case!(Names, prefixes_keep_clients_apart),
     ]
 }

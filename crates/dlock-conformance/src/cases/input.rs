@@ -11,11 +11,16 @@ use crate::harness::{Case, Context, LONG, Load, PATIENCE, SLACK, case, skip, soo
 use crate::proxy::Direction;
 use crate::server::PASSWORD;
 
+pub(super) fn general() -> Vec<Case> {
+    vec![
+        case!(Names, odd_names_stay_text).load(Load::Brisk),
+        case!(Names, the_longest_names_differ_in_their_last_byte).load(Load::Brisk),
+    ]
+}
+
 pub(super) fn cases() -> Vec<Case> {
     vec![
         case!(Names, bad_names_are_refused_before_any_io),
-        case!(Names, odd_names_stay_text).load(Load::Brisk),
-        case!(Names, the_longest_names_differ_in_their_last_byte).load(Load::Brisk),
         case!(HonestErrors, bad_urls_are_refused),
         case!(HonestErrors, extreme_leases_give_an_error_or_a_lock),
         case!(HonestErrors, extreme_waits_and_limits_work),

@@ -32,6 +32,7 @@ pub(crate) fn all() -> Vec<(&'static str, Case)> {
         ("expiry", expiry::general()),
         ("crash", crash::general()),
         ("model", vec![model::agreement()]),
+        ("input", input::general()),
         ("faults", faults::general()),
     ];
     let again_as = |kind| {
@@ -41,9 +42,7 @@ pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let special = [
         ("exclusion", exclusion::cases()),
         ("expiry", expiry::cases()),
-        ("crash", crash::cases()),
         ("input", input::cases()),
-        ("faults", faults::cases()),
         ("rw_lock", rw_lock::cases()),
         ("rw_lock", again_as(Kind::Write)),
         ("semaphore", semaphore::cases()),

@@ -177,6 +177,10 @@ impl Proxy {
 
     /// Sends the detained requests, detains no more, and waits until the servers have answered them
     /// or hung up, or for a second.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it has been polled, the requests are sent even if it is dropped.
     pub async fn deliver_late(&self) {
         self.state.send_modify(|state| (state.delivering, state.faults.detain_below) = (true, 0));
         let _ = self.state.subscribe().wait_for(|state| state.detained == 0).await;

@@ -123,6 +123,10 @@ impl Servers {
     }
 
     /// Ends a member with SIGKILL. Does nothing to one that was killed already.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn kill(&self, member: usize) -> Result<()> {
         self.hosts[member].kill().await?;
         let faults = &mut self.state().faults[member];
@@ -131,6 +135,10 @@ impl Servers {
     }
 
     /// Freezes a member with SIGSTOP. Its connections stay open.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn pause(&self, member: usize) -> Result<()> {
         self.hosts[member].signal(Signal::Stop).await?;
         self.state().faults[member].paused = true;
@@ -138,6 +146,10 @@ impl Servers {
     }
 
     /// Undoes [`pause`](Servers::pause).
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn resume(&self, member: usize) -> Result<()> {
         self.hosts[member].signal(Signal::Continue).await?;
         self.state().faults[member].paused = false;
@@ -146,6 +158,10 @@ impl Servers {
 
     /// Kills a member if it runs, starts it again with the same data and ports, and waits until it is
     /// ready. An etcd or ZooKeeper member that has no quorum to join is not waited for.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn restart(&self, member: usize) -> Result<()> {
         self.relaunch(member).await?;
         self.rejoin(member).await
@@ -157,6 +173,10 @@ impl Servers {
     }
 
     /// Silently drops all traffic between a member and the others. Clients still reach it.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn isolate(&self, member: usize) -> Result<()> {
         ensure!(self.can_isolate(), "only a replicated set-up in containers can isolate a member");
         let peers = self.nodes.iter().map(|node| node.ip).filter(|ip| *ip != self.nodes[member].ip);
@@ -166,6 +186,10 @@ impl Servers {
     }
 
     /// Undoes every [`isolate`](Servers::isolate).
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn heal(&self) -> Result<()> {
         let isolated: Vec<_> =
             (0..self.members()).filter(|&m| self.state().faults[m].isolated).collect();
@@ -183,6 +207,10 @@ impl Servers {
     ///
     /// For Redis Cluster, every shard must have one, and this is the first shard's. Where an outside
     /// hand promotes, it is the member that was promoted last, in whatever state. Without replication it is 0.
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe to drop.
     pub async fn leader(&self) -> Result<usize> {
         eventually("a leader", || self.setup.recipe.leader(self)).await
     }
@@ -192,6 +220,10 @@ impl Servers {
     /// `mysql-semisync` and `redis-replica` need an outside hand, so this promotes a replica, even beside
     /// a healthy primary. The old primary becomes a replica as soon as it is back. The other set-ups
     /// choose for themselves, and this waits as [`leader`](Servers::leader) does.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn fail_over(&self) -> Result<usize> {
         self.setup.recipe.promote(self).await?;
         self.leader().await
@@ -199,6 +231,10 @@ impl Servers {
 
     /// Runs a program next to a member, in its directory, and gives what it printed.
     /// An exit status other than 0 is an error.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn exec(&self, member: usize, argv: &[impl AsRef<str> + Sync]) -> Result<String> {
         let argv: Vec<String> = argv.iter().map(|word| word.as_ref().into()).collect();
         self.hosts[member].exec(&argv).await.with_context(|| format!("running {argv:?}"))
@@ -212,6 +248,10 @@ impl Servers {
     /// | `mariadb` or `mysql`, in the database `dlock`, without column names | `["-e", "SHOW TABLES"]` |
     /// | `etcdctl` | `["get", "--prefix", "/dlock/"]` |
     /// | ZooKeeper's shell (without credentials) | `["ls", "/dlock"]` |
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn admin(&self, member: usize, args: &[impl AsRef<str> + Sync]) -> Result<String> {
         let mut argv =
             self.setup.recipe.client(self, member).context("this set-up has no client")?;
@@ -228,6 +268,10 @@ impl Servers {
     }
 
     /// Stops every member for good. Unlike a drop, it does not block the thread and reports errors.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, any part of it may have been done.
     pub async fn stop(&self) -> Result<()> {
         join_all(self.hosts.iter().map(|host| host.remove())).await.into_iter().collect()
     }

@@ -117,6 +117,10 @@ impl Setup {
     }
 
     /// Starts the servers and waits until they are ready for clients.
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe to drop: servers that had started end, at the latest with this process.
     pub async fn start(&self) -> Result<Servers> {
         Servers::start(self.clone()).await.with_context(|| format!("cannot start {}", self.name))
     }

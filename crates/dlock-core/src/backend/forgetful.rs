@@ -67,9 +67,4 @@ impl Forgetful {
     pub fn paused_for(&self, uptime: Duration) -> Option<Duration> {
         self.restart_grace.checked_sub(uptime).filter(|left| !left.is_zero())
     }
-
-    /// The token to grant after `last`, when the *server's* clock is this far past the Unix epoch.
-    pub fn next_token(last: u64, server_time: Duration) -> u64 {
-        (last + 1).max(server_time.as_micros() as u64)
-    }
 }

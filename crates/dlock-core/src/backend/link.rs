@@ -19,6 +19,10 @@ impl<C> Default for Link<C> {
 
 impl<C: Clone> Link<C> {
     /// Runs `work` on the connection, after awaiting `open` if there is none.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it discards the connection, or abandons the attempt to open one.
     pub async fn run<T, W>(
         &self,
         open: impl Future<Output = Result<C>>,

@@ -28,10 +28,10 @@ pub use self::request::{Op, Reply, Request, Status};
 pub use self::tls::{Identity, Tls};
 pub use self::url::{Host, Url};
 pub use crate::builder::Settings;
-pub use crate::engine::Notifier;
+pub use crate::engine::{Notifier, within};
 use crate::{Error, ErrorKind, Result};
 
-/// Where a server is and how to reach it.
+/// Where a server is and how to reach it. [`Builder`](crate::Builder) makes a client from one.
 #[async_trait]
 pub trait Connector: Send + Sized {
     /// The connected form.
@@ -71,8 +71,35 @@ pub trait Connector: Send + Sized {
 /// - A claim that may have been stored gets a `Withdraw`, repeated until it succeeds or the lease
 ///   must have ended. That leaves out only a claim whose first `Enter` failed with a kind other
 ///   than `Unavailable`, or was `Busy` when the claim does not [wait](Claim::waits).
-/// - A call that takes longer than [`Profile::timeout`] is dropped. Its connection may be dead or
-///   out of step and must not be used again, which [`Link`] sees to.
+/// - A call that takes longer than [`Profile::timeout`] is dropped. Its connection may be dead or,
+///   unless it is multiplexed, out of step. [`Link`] sees to it that it is not used again.
+///
+/// # Example
+///
+/// A backend that adds to another. `docs/writing-a-backend.md` in the repository builds a whole one.
+///
+/// ```
+/// use dlock_core::backend::{Backend, Reply, Request, async_trait};
+/// use dlock_core::{Profile, Result};
+///
+/// struct Logged<B>(B);
+///
+/// #[async_trait]
+/// impl<B: Backend> Backend for Logged<B> {
+///     fn profile(&self) -> Profile {
+///         Profile::new("a logged server", self.0.profile().ttl)
+///     }
+///
+///     async fn execute(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
+///         eprintln!("{} requests", batch.len());
+///         self.0.execute(batch).await
+///     }
+///
+///     async fn close(&self) {
+///         self.0.close().await;
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
     /// The lease that the server granted, and what this backend can do. Read once.

@@ -24,8 +24,12 @@ pub use self::notifier::Notifier;
 pub(crate) use self::view::View;
 use crate::{Error, Result};
 
-/// Gives a call to the backend a time limit.
-pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+/// Gives a call to a server a time limit, after which the server counts as unavailable.
+///
+/// # Cancel safety
+///
+/// That of the call, which is also dropped at the limit.
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
 }
 

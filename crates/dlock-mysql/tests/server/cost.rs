@@ -11,6 +11,7 @@ use crate::{Db, LONG, enqueue, granted, start_lock, until};
 
 crate::tests![
     a_lock_and_an_unlock_take_one_round_trip_each,
+    only_the_first_busy_lock_in_a_row_costs_another_read,
     readers_that_enter_together_share_a_round_trip_and_leave_apart,
     a_hand_off_takes_four_round_trips_and_disturbs_nobody_else,
     a_hand_off_reads_only_the_front_of_a_long_queue,
@@ -29,6 +30,19 @@ async fn a_lock_and_an_unlock_take_one_round_trip_each(db: &Db) -> Result<()> {
     locks.semaphore("a", 3).acquire().await?.unlock().await?;
     assert_eq!(proxy.counts().requests - start, 6);
     Ok(locks.close().await?)
+}
+
+async fn only_the_first_busy_lock_in_a_row_costs_another_read(db: &Db) -> Result<()> {
+    let (holder, (locks, proxy)) = (db.client(LONG).await?, db.proxied(LONG).await?);
+    let _guard = holder.rw_lock("a").read().await?;
+    let mut guards = Vec::new();
+    for expected in [2, 1, 1] {
+        let start = proxy.counts().requests;
+        guards.push(locks.rw_lock("a").read().await?);
+        assert_eq!(proxy.counts().requests - start, expected);
+    }
+    drop((guards, _guard));
+    Ok(tokio::try_join!(locks.close(), holder.close()).map(drop)?)
 }
 
 async fn readers_that_enter_together_share_a_round_trip_and_leave_apart(db: &Db) -> Result<()> {

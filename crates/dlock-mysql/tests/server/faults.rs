@@ -15,6 +15,7 @@ crate::tests![
     a_missing_or_full_table_is_named,
     a_server_that_may_lose_commits_is_refused,
     deleting_a_row_by_hand_frees_the_lock_and_tells_the_holder,
+    a_holder_is_told_of_a_delete_that_did_not_cascade,
     a_stuck_transaction_delays_no_renewal,
     a_renewal_never_shortens_a_lease,
     a_transaction_that_fails_behind_a_cut_ends_with_the_lease,
@@ -76,6 +77,17 @@ async fn deleting_a_row_by_hand_frees_the_lock_and_tells_the_holder(db: &Db) -> 
     assert!(granted(waiter).await?.token() > guard.token());
     drop(guard);
     Ok(locks.close().await?)
+}
+
+async fn a_holder_is_told_of_a_delete_that_did_not_cascade(db: &Db) -> Result<()> {
+    let (locks, other) = (db.client("ttl=4s").await?, db.client(LONG).await?);
+    let guard = locks.mutex("a").lock().await?;
+    db.plain().await?.run("SET foreign_key_checks = 0; DELETE FROM distributed_lock").await?;
+    let next = soon("the lock", other.mutex("a").lock()).await??;
+    assert!(next.token() > guard.token());
+    assert_eq!(soon("the loss", guard.lost()).await?, LossReason::Removed);
+    drop((guard, next));
+    Ok(tokio::try_join!(locks.close(), other.close()).map(drop)?)
 }
 
 async fn a_stuck_transaction_delays_no_renewal(db: &Db) -> Result<()> {

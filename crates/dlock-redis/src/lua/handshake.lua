@@ -24,10 +24,9 @@ end
 
 -- INFO tells neither when a server was promoted nor how many replicas it has lost. So the first
 -- client to meet a history notes the time, and every client notes the most replicas.
--- The offset is reset when the backlog is freed or a first replica attaches; the counts are not.
-local counts = redis.call('INFO', 'commandstats')
+-- The offset is reset when the backlog is freed or a first replica attaches. The count of bytes is not.
 local promoted = not string.find(info, 'second_repl_offset:-1', 1, true)
-  or string.find(counts, 'cmdstat_slaveof:calls=[1-9]') or string.find(counts, 'cmdstat_replicaof:calls=[1-9]')
+  or string.find(info, 'total_net_repl_input_bytes:[1-9]')
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local since = now

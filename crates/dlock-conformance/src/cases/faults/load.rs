@@ -14,7 +14,7 @@ use crate::harness::{case, eventually, soon};
 /// does not.
 const AT_ONCE: usize = 25;
 
-pub(super) fn cases() -> Vec<Case> {
+pub(super) fn general() -> Vec<Case> {
     let cases = [
         case!(Exclusion, a_race_of_32_clients_has_one_winner),
         case!(Names, freeing_half_of_1000_locks_frees_exactly_that_half),

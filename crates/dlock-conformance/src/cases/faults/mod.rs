@@ -10,9 +10,6 @@ pub(super) use self::cut_off::cut_off_holder;
 use crate::harness::Case;
 
 pub(super) fn general() -> Vec<Case> {
-    [cancel::general(), messages::general(), cut_off::general(), outage::general()].concat()
-}
-
-pub(super) fn cases() -> Vec<Case> {
-    load::cases()
+    [cancel::general(), messages::general(), cut_off::general(), outage::general(), load::general()]
+        .concat()
 }
