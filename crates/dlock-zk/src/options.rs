@@ -6,7 +6,7 @@ use zookeeper_client::{Acl, Acls, Client, Connector};
 
 use crate::format::Root;
 use crate::protocol::ZooKeeperBackend;
-use crate::servers::Servers;
+use crate::servers::{Digest, Servers};
 use crate::sessions::Sessions;
 
 const PORT: u16 = 2181;
@@ -39,6 +39,7 @@ pub struct Options {
     hosts: String,
     chroot: String,
     connector: Connector,
+    digests: Vec<Digest>,
     acl: Vec<Acl>,
     tls: bool,
 }
@@ -53,6 +54,7 @@ impl Options {
             hosts: hosts.into(),
             chroot: chroot.into(),
             connector: Client::connector(),
+            digests: Vec::new(),
             acl: Acls::anyone_all().to_vec(),
             tls: false,
         }
@@ -60,8 +62,7 @@ impl Options {
 
     /// Logs in with the `digest` scheme, and keeps new nodes to their creator.
     pub fn digest(mut self, user: &str, password: &str) -> Self {
-        self.connector =
-            self.connector.with_auth("digest", format!("{user}:{password}").as_bytes());
+        self.digests.push(Digest(format!("{user}:{password}")));
         self.acl(&Acls::creator_all())
     }
 
@@ -83,7 +84,8 @@ impl Options {
 /// A connect string, the driver's options, and the ACL of new nodes that goes with their credentials.
 ///
 /// dlock sets the timeouts, and needs a session of its own, so the connector must name none. For
-/// TLS, call `Options::tls` as well.
+/// TLS, call `Options::tls` as well. For a password, prefer [`Options::digest`]: a server with TLS
+/// sometimes drops a new connection whose connector has credentials.
 impl From<(&str, Connector, Acls<'_>)> for Options {
     fn from((servers, connector, acl): (&str, Connector, Acls<'_>)) -> Self {
         Self { connector, ..Self::new(servers) }.acl(&acl)
@@ -113,7 +115,8 @@ impl backend::Connector for Options {
         let root = Root::new(&self.chroot, settings.prefix.as_deref())?;
         let hosts = self.hosts.split(',').map(|host| Host::parse(host, PORT));
         let hosts = hosts.collect::<Result<_>>()?;
-        let servers = Servers::new(hosts, self.tls, self.connector, notifier.client());
+        let servers =
+            Servers::new(hosts, self.tls, self.connector, self.digests, notifier.client());
         let sessions = Sessions::start(servers, settings.ttl, root, self.acl, notifier).await?;
         Ok(ZooKeeperBackend { server: format!("ZooKeeper at {}", self.hosts), sessions })
     }

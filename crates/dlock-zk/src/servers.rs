@@ -1,6 +1,6 @@
 //! The members of the ensemble, taken in turn.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use dlock_core::backend::{Host, Moment, Settings};
 use dlock_core::{Error, Result};
@@ -11,20 +11,43 @@ use zookeeper_client::{Connector, Error as ZkError, SessionInfo};
 use crate::connection::{Dialled, dial};
 use crate::error::{classify, is_outage};
 
+/// `user:password`, for the scheme `digest`.
+#[derive(Clone)]
+pub(crate) struct Digest(pub String);
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Digest").finish_non_exhaustive()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Servers {
     hosts: Vec<Host>,
     tls: bool,
     connector: Connector,
+    digests: Vec<Digest>,
     turn: usize,
 }
 
 impl Servers {
-    pub(crate) fn new(hosts: Vec<Host>, tls: bool, connector: Connector, seed: u64) -> Self {
+    pub(crate) fn new(
+        hosts: Vec<Host>,
+        tls: bool,
+        connector: Connector,
+        digests: Vec<Digest>,
+        seed: u64,
+    ) -> Self {
         // Clients spread over the servers.
         let turn = (seed % hosts.len() as u64) as usize;
         let connector = connector.with_readonly(false).with_fail_eagerly();
-        Self { hosts, tls, connector: connector.with_connection_timeout(Duration::ZERO), turn }
+        Self {
+            hosts,
+            tls,
+            connector: connector.with_connection_timeout(Duration::ZERO),
+            digests,
+            turn,
+        }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -48,7 +71,14 @@ impl Servers {
         let connector = self.connector.clone().with_session_timeout(ttl);
         let connector = session.into_iter().fold(connector, Connector::with_session);
         let address = format!("{}://{}", if self.tls { "tcp+tls" } else { "tcp" }, self.host());
-        timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout))
+        let dialled =
+            timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout))?;
+        // The connector would send these along with its handshake, and a server on Netty sometimes
+        // answers them first, which breaks the connection. Later requests queue up behind them.
+        for Digest(login) in &self.digests {
+            drop(dialled.client.auth("digest", login.as_bytes()));
+        }
+        Ok(dialled)
     }
 
     /// Opens the first session. The caller limits the time.
