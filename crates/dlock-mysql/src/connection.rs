@@ -83,6 +83,10 @@ impl Connection {
         Ok(answers)
     }
 
+    pub(crate) fn idle_for(&self) -> Duration {
+        self.last_used.elapsed()
+    }
+
     /// Says goodbye, which keeps a warning out of the server's log.
     pub(crate) async fn close(self) {
         let _ = self.inner.close().await;
@@ -177,7 +181,7 @@ impl Server {
     /// Closes the connections that have been idle for `age`.
     pub(crate) async fn trim(&self, age: Duration) {
         let work = |pool: Arc<Pool>| async move {
-            let old = |connection: &mut Connection| connection.last_used.elapsed() >= age;
+            let old = |connection: &mut Connection| connection.idle_for() >= age;
             let old: Vec<_> = locked(&pool.idle).extract_if(.., old).collect();
             join_all(old.into_iter().map(Connection::close)).await;
             Ok(())

@@ -209,14 +209,10 @@ impl Backend for MySqlBackend {
     async fn close(&self) {
         let mut tasks = std::mem::take(&mut *locked(&self.tasks));
         tasks.shutdown().await;
-        let Store { server, waiters, bells, .. } = &*self.store;
+        let Store { server, bells, .. } = &*self.store;
         // A live waiter that missed the last ring is asleep again within a few tries.
         let retries = async { while bells.retry(server).await {} };
         let _ = timeout(Duration::from_millis(50).min(server.timeout / 2), retries).await;
-        // The server does not notice that a sleeping connection has closed.
-        if waiters.has_listened() {
-            wake::ring(server, waiters.notifier.client()).await;
-        }
         server.trim(Duration::ZERO).await;
     }
 }

@@ -7,17 +7,21 @@
 //!
 //! No ring is lost between a read and the next sleep: the bell is not held then, so the ring fails
 //! and is tried again.
+//!
+//! The statement sleeps by waiting for another user lock, the **anchor**, which a second connection
+//! holds. `SLEEP` will not do: MariaDB's sleepers share a mutex, and a `KILL` that finds it taken can
+//! stall every sleeper and every new connection for 2 s.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use dlock_core::Result;
 use dlock_core::backend::{ClaimId, Mode, Notifier, locked};
+use dlock_core::{Error, Result};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::connection::Server;
+use crate::connection::{Connection, Server, column};
 use crate::error::{self, INTERRUPTED, NO_SUCH_THREAD, NOT_OWNER_OF_THREAD};
 use crate::format::{Change, Key, Row};
 use crate::store::{Look, Store};
@@ -110,50 +114,70 @@ impl Waiters {
         state.by_key.keys().for_each(|key| look.queues.want(key.clone(), Mode::Exclusive));
         look
     }
-
-    /// Whether a claim has ever waited, so that the listener may be asleep on the server.
-    pub(crate) fn has_listened(&self) -> bool {
-        self.mark() > 0
-    }
 }
 
 /// The task that answers this client's bell.
 pub(crate) async fn listen(store: Arc<Store>) {
-    loop {
+    for attempt in 0_u64.. {
         while store.waiters.is_empty() {
             store.waiters.arrived.notified().await;
         }
-        if let Err(error) = listen_while_wanted(&store).await {
+        // The server may not have seen the end of the last anchor's connection.
+        let anchor = format!("'dlock1:{:016x}:{attempt}'", store.waiters.notifier.client());
+        if let Err(error) = listen_while_wanted(&store, &anchor).await {
             tracing::debug!(%error, "cannot listen for wake-ups");
             sleep(Duration::from_millis(100)).await;
         }
     }
 }
 
-async fn listen_while_wanted(store: &Store) -> Result<()> {
+async fn listen_while_wanted(store: &Store, anchor: &str) -> Result<()> {
     let Store { server, waiters, .. } = store;
-    // An interruption may land late, and must never hit a commit.
-    let mut connection = server.within(Duration::ZERO, server.dedicated()).await?;
     let (bell, nap) = (bell(waiters.notifier.client()), server.patience.min(LONGEST_SLEEP));
+    let drop_anchor = async {
+        let (mut keeper, idle) = (server.dedicated().await?, 3 * server.patience.as_secs());
+        keeper.query(&format!("SET wait_timeout = {idle}; DO GET_LOCK({anchor}, 0)")).await?;
+        Ok(keeper)
+    };
+    // An interruption may land late, and must never hit a commit.
+    let open = async { tokio::try_join!(drop_anchor, server.dedicated()) };
+    let (mut keeper, mut sleeper) = server.within(server.timeout, open).await?;
     // If the bell is still held by a connection that we gave up, wait for that one to be woken.
     let seconds = nap.as_secs();
     let statement = format!(
-        "DO IF(GET_LOCK({bell}, 0), SLEEP({seconds}), GET_LOCK({bell}, {seconds})), \
-         RELEASE_LOCK({bell})"
+        "SELECT IF(GET_LOCK({bell}, 0), GET_LOCK({anchor}, {seconds}), \
+         0 * GET_LOCK({bell}, {seconds})), RELEASE_LOCK({bell})"
     );
     loop {
         let look = waiters.look();
         if !look.queues.is_done() {
             server.within(Duration::ZERO, store.apply(&Change::default(), look)).await?;
         }
+        if keeper.idle_for() > server.patience {
+            server.within(Duration::ZERO, keeper.query("DO 0")).await?;
+        }
         let start = Instant::now();
-        match server.within(nap, connection.query(&statement)).await {
-            Err(error) if error::cause(&error) != Some(INTERRUPTED) => return Err(error),
-            _ if start.elapsed() > nap / 2 && waiters.is_empty() => break,
-            _ => {}
+        server.within(nap, doze(&mut sleeper, &statement, &bell)).await?;
+        if start.elapsed() > nap / 2 && waiters.is_empty() {
+            break;
         }
     }
-    connection.close().await;
+    tokio::join!(keeper.close(), sleeper.close());
+    Ok(())
+}
+
+/// Runs the sleeping statement, and returns with the bell released.
+async fn doze(sleeper: &mut Connection, statement: &str, bell: &str) -> Result<()> {
+    let mut answers = sleeper.query(statement).await;
+    // MySQL skips the rest of a statement that is interrupted.
+    while answers.as_ref().is_err_and(|error| error::cause(error) == Some(INTERRUPTED)) {
+        answers = sleeper.query(&format!("DO RELEASE_LOCK({bell})")).await;
+    }
+    for row in answers?.iter().flat_map(|answer| &answer.rows) {
+        if column::<Option<&str>>(row, 0)? == Some("1") {
+            return Err(Error::unavailable("the connection that held the anchor has ended"));
+        }
+    }
     Ok(())
 }
 
@@ -204,7 +228,7 @@ pub(crate) async fn keep_ringing(store: Arc<Store>) {
 }
 
 /// Rings once, and returns whether there is no use in trying again.
-pub(crate) async fn ring(server: &Server, client: u64) -> bool {
+async fn ring(server: &Server, client: u64) -> bool {
     static WARNING: Once = Once::new();
     let statement = format!("KILL QUERY IS_USED_LOCK({})", bell(client));
     match server.query_expecting(&statement, &[NO_SUCH_THREAD, NOT_OWNER_OF_THREAD]).await {

@@ -15,6 +15,7 @@ crate::tests![
     readers_that_enter_together_share_a_round_trip_and_leave_apart,
     a_hand_off_takes_four_round_trips_and_disturbs_nobody_else,
     a_hand_off_reads_only_the_front_of_a_long_queue,
+    many_rings_at_once_do_not_stall_the_server,
     waiting_for_many_names_takes_few_connections,
     a_renewal_round_takes_one_request_for_each_batch,
 ];
@@ -85,8 +86,8 @@ async fn a_hand_off_takes_four_round_trips_and_disturbs_nobody_else(db: &Db) -> 
     let next = granted(waiters.remove(0)).await?;
     plain.await_listeners(3).await?;
     let spent: Vec<_> = requests().iter().zip(before).map(|(now, before)| now - before).collect();
-    // The release and the ring; the read and the next sleep.
-    assert_eq!(spent, [2, 2, 0]);
+    // The release and the ring; the read and the next sleep, and on MySQL a release of the bell.
+    assert_eq!(spent, [2, 2 + u64::from(!clients[1].profile().server.contains("MariaDB")), 0]);
 
     drop(next);
     drop(granted(waiters.remove(0)).await?);
@@ -149,4 +150,17 @@ async fn a_renewal_round_takes_one_request_for_each_batch(db: &Db) -> Result<()>
     ensure!(requests <= 3 + 3 * (after.connections - before.connections), "{requests} requests");
     drop(guards);
     Ok(locks.close().await?)
+}
+
+/// A stall of 2 s would outlast these leases.
+async fn many_rings_at_once_do_not_stall_the_server(db: &Db) -> Result<()> {
+    let clients = try_join_all((0..16).map(|_| db.client("ttl=2s"))).await?;
+    let turns = async |(number, locks): (usize, &dlock_mysql::Locks)| {
+        for _ in 0..200 {
+            locks.mutex((number / 2).to_string()).lock().await?.unlock().await?;
+        }
+        locks.close().await
+    };
+    try_join_all(clients.iter().enumerate().map(turns)).await?;
+    Ok(())
 }

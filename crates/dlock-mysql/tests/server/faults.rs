@@ -139,7 +139,7 @@ async fn a_listener_that_lost_its_connection_is_still_woken(db: &Db) -> Result<(
     let next = enqueue(&waiter, "a").await?;
     plain.await_listeners(1).await?;
     let listeners = format!(
-        "SELECT id FROM information_schema.processlist WHERE user = '{USER}' AND info LIKE 'DO IF%'"
+        "SELECT id FROM information_schema.processlist WHERE user = '{USER}' AND info LIKE 'SELECT IF%'"
     );
     let old = plain.run(&listeners).await?;
     // The old connection may still hold the bell, with the new one waiting for it.

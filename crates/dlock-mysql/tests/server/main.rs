@@ -122,7 +122,7 @@ impl Plain {
 
     /// Waits until this many clients listen for their bells. Those of earlier tests have closed.
     async fn await_listeners(&mut self, count: usize) -> Result<()> {
-        let asleep = "SELECT 1 FROM information_schema.processlist WHERE state = 'User sleep'";
+        let asleep = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'";
         until("the listeners", async || Ok(self.run(asleep).await?.len() == count)).await
     }
 }
