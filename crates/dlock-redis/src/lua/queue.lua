@@ -3,6 +3,7 @@
 --   dlock1 -> HEAD TAIL WAITERS HOLDERS SOONEST LAST MODE SIZE NEWEST
 --   @ID    -> EXPIRES TOKEN REVOKED ROUND RECORD    a claim; a waiter's token is 0
 --   #N     -> ID                                    the places from HEAD to TAIL
+--   unsorted                                        RedLock: only the first place is in order
 --
 -- No holder's lease ends before SOONEST. LAST, MODE and NEWEST are the token, mode and id of the
 -- latest grant, and SIZE is the mode of the permits, if any. A waiter that leaves keeps its place
@@ -63,11 +64,16 @@ local function scan()
   return holders, waiters, fields
 end
 
+local function older(claim, other)
+  return claim.made < other.made or claim.made == other.made and claim.id < other.id
+end
+
 -- Drops the claims whose leases have ended, and closes the gaps.
 local function sweep()
   -- There is no such place. It makes this a script that has written, which goes on when memory is full.
   call('HDEL', key, '#0')
   local holders, waiters, fields = scan()
+  if redlock then table.sort(waiters, older) end
   local function stays(claim)
     if claim.expires <= ms then return remove(claim) end
     if sub(claim.mode, 1, 1) == 'p' then q.size = claim.mode end
@@ -91,6 +97,7 @@ end
 local function advance()
   call('HDEL', key, '#' .. q.head)
   q.head = q.head + 1
+  if redlock and call('HDEL', key, 'unsorted') == 1 then sweep() end
 end
 
 local function waiter_at(place)
@@ -133,20 +140,21 @@ local function settle(answered)
   end
 end
 
-local function older(claim, other)
-  return claim.made < other.made or claim.made == other.made and claim.id < other.id
-end
-
--- RedLock's nodes see claims arrive in different orders, so they all sort them by age instead.
+-- RedLock's nodes see claims arrive in different orders, so they all sort them by age instead. A
+-- claim that belongs far ahead is compared only with the first, and the rest are sorted when that one
+-- goes. Otherwise a burst of arrivals would hold the server up for the square of their number.
 local function enqueue(claim)
   claim.token = 0
   put(claim)
   local place = q.tail + 1
   while redlock and place > q.head do
-    local before, id = waiter_at(place - 1)
-    if before and older(before, claim) then break end
+    local far = q.tail - place >= 16
+    local ahead = far and q.head or place - 1
+    local before, id = waiter_at(ahead)
+    if far then call('HSET', key, 'unsorted', '') end
+    if before and older(before, claim) or far and not before then break end
     call('HSET', key, '#' .. place, id)
-    place = place - 1
+    place = ahead
   end
   call('HSET', key, '#' .. place, claim.id)
   q.tail, q.waiters = q.tail + 1, q.waiters + 1

@@ -148,6 +148,50 @@ async fn a_renewal_outdates_the_rounds_that_are_still_on_their_way() -> Result<(
 }
 
 #[tokio::test]
+async fn waiters_that_arrive_out_of_order_are_sorted_at_a_linear_cost() -> Result<()> {
+    let servers = start("redlock").await?;
+    let ((older, ways), younger) =
+        (proxied(&servers, LONG).await?, connect(&servers.url(), LONG).await?);
+    let guard = younger.mutex("a").lock().await?;
+    let served = std::sync::Mutex::new(Vec::new());
+    let turns = async |locks: &Locks, age| {
+        let turn = async |_| {
+            let guard = locks.mutex("a").lock().await?;
+            served.lock().unwrap().push(age);
+            guard.unlock().await
+        };
+        anyhow::Ok(try_join_all((0..200).map(turn)).await?)
+    };
+    let claims = async |count| {
+        for member in 0..3 {
+            let is_claim = |value: &&String| value.contains("dlock1");
+            let stored = async || {
+                anyhow::Ok(fields(&servers, member).await?.iter().filter(is_claim).count())
+            };
+            until("the claims", async || Ok(stored().await? == count)).await?;
+        }
+        anyhow::Ok(())
+    };
+    ways.iter().for_each(|way| way.silence(Direction::Requests));
+    let later = async {
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        turns(&younger, "younger").await
+    };
+    let release = async {
+        claims(201).await?;
+        ways.iter().for_each(Proxy::heal);
+        claims(401).await?;
+        let counts: String = Admin::of(&servers, 0).await?.ask(&["INFO", "commandstats"]).await?;
+        let writes = counts.split("cmdstat_hset:calls=").nth(1).and_then(|it| it.split(',').next());
+        assert!(writes.unwrap_or_default().parse::<u32>()? < 400 * 25, "{counts}");
+        Ok(guard.unlock().await?)
+    };
+    tokio::try_join!(turns(&older, "older"), later, release)?;
+    assert!(served.lock().unwrap().is_sorted());
+    Ok(())
+}
+
+#[tokio::test]
 async fn one_server_under_two_addresses_is_refused() -> Result<()> {
     let servers = start("redis").await?;
     let at = servers.addresses()[0];
