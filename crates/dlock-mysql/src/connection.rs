@@ -161,7 +161,9 @@ impl Server {
 
     /// A connection to the primary that is never shared.
     pub(crate) async fn dedicated(&self) -> Result<Connection> {
-        self.pool.run(self.find_primary(), |pool| self.open(pool.host)).await
+        // A server that has no room for one more is no reason to drop those that renew.
+        let host = self.pool.run(self.find_primary(), async |pool| Ok(pool.host)).await?;
+        self.open(host).await
     }
 
     /// Makes the next query look for the primary again.

@@ -8,7 +8,7 @@ use sqlx::mysql::MySqlDatabaseError;
 pub(crate) const NO_SUCH_THREAD: u16 = 1094;
 pub(crate) const NOT_OWNER_OF_THREAD: u16 = 1095;
 pub(crate) const DEADLOCK: u16 = 1213;
-pub(crate) const INTERRUPTED: u16 = 1317;
+const INTERRUPTED: u16 = 1317;
 
 /// The server's number for the error, if the server sent it.
 pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
@@ -52,4 +52,10 @@ pub(crate) fn half_done(error: Error) -> Error {
         ErrorKind::Unavailable => error,
         _ => Error::unavailable("a request was left half done").with_source(error),
     }
+}
+
+/// Whether a `KILL QUERY`, or the server's limit on a statement's time, ended a statement.
+pub(crate) fn is_interruption(error: &Error) -> bool {
+    // The limits are MariaDB's `max_statement_time` and MySQL's `max_execution_time`.
+    matches!(cause(error), Some(INTERRUPTED | 1969 | 3024))
 }

@@ -21,8 +21,8 @@ use dlock_core::{Error, Result};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::connection::{Connection, Server, column};
-use crate::error::{self, INTERRUPTED, NO_SUCH_THREAD, NOT_OWNER_OF_THREAD};
+use crate::connection::{Connection, Server, check_writable, column};
+use crate::error::{self, NO_SUCH_THREAD, NOT_OWNER_OF_THREAD};
 use crate::format::{Change, Key, Row};
 use crate::store::{Look, Store};
 
@@ -136,17 +136,23 @@ async fn listen_while_wanted(store: &Store, anchor: &str) -> Result<()> {
     let (bell, nap) = (bell(waiters.notifier.client()), server.patience.min(LONGEST_SLEEP));
     let drop_anchor = async {
         let (mut keeper, idle) = (server.dedicated().await?, 3 * server.patience.as_secs());
-        keeper.query(&format!("SET wait_timeout = {idle}; DO GET_LOCK({anchor}, 0)")).await?;
-        Ok(keeper)
+        // A sleeper that we gave up may still hold the bell, and would swallow its rings.
+        let statements = format!(
+            "SET wait_timeout = {idle}; DO GET_LOCK({anchor}, 0); KILL IS_USED_LOCK({bell})"
+        );
+        match keeper.query(&statements).await {
+            Err(error) if error::cause(&error) != Some(NO_SUCH_THREAD) => Err(error),
+            _ => Ok(keeper),
+        }
     };
     // An interruption may land late, and must never hit a commit.
     let open = async { tokio::try_join!(drop_anchor, server.dedicated()) };
     let (mut keeper, mut sleeper) = server.within(server.timeout, open).await?;
-    // If the bell is still held by a connection that we gave up, wait for that one to be woken.
+    // If that one has yet to end, wait for it.
     let seconds = nap.as_secs();
     let statement = format!(
         "SELECT IF(GET_LOCK({bell}, 0), GET_LOCK({anchor}, {seconds}), \
-         0 * GET_LOCK({bell}, {seconds})), RELEASE_LOCK({bell})"
+         0 * GET_LOCK({bell}, {seconds})), RELEASE_LOCK({bell}), @@read_only"
     );
     loop {
         let look = waiters.look();
@@ -170,10 +176,12 @@ async fn listen_while_wanted(store: &Store, anchor: &str) -> Result<()> {
 async fn doze(sleeper: &mut Connection, statement: &str, bell: &str) -> Result<()> {
     let mut answers = sleeper.query(statement).await;
     // MySQL skips the rest of a statement that is interrupted.
-    while answers.as_ref().is_err_and(|error| error::cause(error) == Some(INTERRUPTED)) {
+    while answers.as_ref().is_err_and(error::is_interruption) {
         answers = sleeper.query(&format!("DO RELEASE_LOCK({bell})")).await;
     }
     for row in answers?.iter().flat_map(|answer| &answer.rows) {
+        // After a switchover, the rings go to another server.
+        check_writable(column(row, 2)?, "MySQL")?;
         if column::<Option<&str>>(row, 0)? == Some("1") {
             return Err(Error::unavailable("the connection that held the anchor has ended"));
         }
