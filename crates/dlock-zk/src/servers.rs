@@ -63,22 +63,34 @@ impl Servers {
     }
 
     pub(crate) async fn dial(
-        &self,
+        &mut self,
         ttl: Duration,
         session: Option<SessionInfo>,
         limit: Duration,
     ) -> Result<Dialled, ZkError> {
-        let connector = self.connector.clone().with_session_timeout(ttl);
-        let connector = session.into_iter().fold(connector, Connector::with_session);
         let address = format!("{}://{}", if self.tls { "tcp+tls" } else { "tcp" }, self.host());
-        let dialled =
-            timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout))?;
-        // The connector would send these along with its handshake, and a server on Netty sometimes
-        // answers them first, which breaks the connection. Later requests queue up behind them.
-        for Digest(login) in &self.digests {
-            drop(dialled.client.auth("digest", login.as_bytes()));
+        loop {
+            let connector = self.connector.clone().with_session_timeout(ttl);
+            let connector = session.clone().into_iter().fold(connector, Connector::with_session);
+            match timeout(limit, dial(connector, &address)).await.unwrap_or(Err(ZkError::Timeout)) {
+                // The connector would log in along with its handshake, and a server on Netty sometimes
+                // answers that first, which breaks the connection. Later requests queue up behind these.
+                Ok(dialled) => {
+                    for Digest(login) in &self.digests {
+                        drop(dialled.client.auth("digest", login.as_bytes()));
+                    }
+                    return Ok(dialled);
+                }
+                // A server that enforces a login wants it before the driver's first ping.
+                Err(ZkError::AuthFailed) if !self.digests.is_empty() => {
+                    for Digest(login) in self.digests.drain(..) {
+                        self.connector =
+                            self.connector.clone().with_auth("digest", login.as_bytes());
+                    }
+                }
+                Err(error) => return Err(error),
+            }
         }
-        Ok(dialled)
     }
 
     /// Opens the first session. The caller limits the time.

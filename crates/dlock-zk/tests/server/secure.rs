@@ -56,3 +56,15 @@ async fn a_password_in_a_connect_string_is_refused_and_not_shown() {
     let error = dlock_zk::builder(options).connect().await.unwrap_err();
     assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("digest"));
 }
+
+#[tokio::test]
+async fn a_server_that_enforces_a_login_gets_it_in_time() -> Result<()> {
+    let enforce =
+        ["-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.auth.schemes=digest"];
+    let servers = Setup::named("zk")?.with_args(enforce).start().await?;
+    let options = Options::new(&servers.addresses()[0].to_string());
+    let error = dlock_zk::builder(options.clone()).connect().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Denied);
+    let locks = dlock_zk::builder(options.digest("app", PASSWORD)).connect().await?;
+    Ok(locks.mutex("a").lock().await?.unlock().await?)
+}
