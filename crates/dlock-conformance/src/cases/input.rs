@@ -107,8 +107,12 @@ async fn odd_names_stay_text(cx: &Context) -> Result<()> {
         "\u{10ffff}",
         "a-lock-0000000001",
     ];
-    // Alone, as some are special only so. No other case uses a name without a prefix.
+    // Alone, as some are special only so. No other case uses a name without a prefix, but this one
+    // runs for several kinds of lock.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let turn = TURN.lock().await;
     hold_all(cx, &names.map(String::from)).await?;
+    drop(turn);
     hold_all(cx, &names.map(|name| cx.name(name))).await
 }
 
